@@ -1,12 +1,8 @@
-"""Reading the files that people hand over, and writing files whole."""
+"""Reading the files that people hand over."""
 
 import codecs
-import contextlib
 import json
-import os
 import re
-import shutil
-import stat
 import sys
 import unicodedata
 from pathlib import Path
@@ -147,39 +143,3 @@ def check_format(path: object, found: object, newest: int, remedy: str) -> None:
             f"{path} has format {found}, and this envbuild reads up to format {newest}.",
             "Upgrade envbuild.",
         )
-
-
-def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode(errors="surrogateescape"))  # As a path's odd bytes came.
-
-
-def write_bytes(path: Path, data: bytes) -> None:
-    """Replace the file in one step, so that no reader and no crash sees half of it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    except OSError as error:  # A failed write names no file, and a failed open the wrong one.
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-
-
-def remove(path: Path) -> None:
-    """A file, a link or a whole folder."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink()
-        return
-    try:
-        shutil.rmtree(path)
-    except PermissionError:  # Read-only folders, or on Windows read-only files.
-        for folder, subfolders, files in os.walk(path):
-            for name in subfolders + (files if sys.platform == "win32" else []):
-                if not Path(folder, name).is_symlink():
-                    with contextlib.suppress(OSError):
-                        Path(folder, name).chmod(stat.S_IRWXU)
-        shutil.rmtree(path, ignore_errors=True)  # As much as can go, before naming what cannot.
-        if path.exists():
-            shutil.rmtree(path)

@@ -17,3 +17,8 @@ class Progress:
 
     def note(self, text: str) -> None:
         """Say something that the user should read."""
+
+    def confirm(self, notice: str) -> bool:
+        """Say what is about to happen, and return whether to go ahead. This one always does."""
+        self.note(notice)
+        return True

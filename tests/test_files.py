@@ -104,12 +104,3 @@ def test_formats_that_cannot_be_read(found, hint):
     with pytest.raises(InputError) as caught:
         files.check_format("file", found, 2, "Redo.")
     assert caught.value.hint == hint
-
-
-def test_a_write_is_whole_or_changes_nothing(tmp_path):
-    path = tmp_path / "new" / "file"
-    files.write_text(path, TEXT)
-    with pytest.raises(UnicodeEncodeError):
-        files.write_text(path, "half \ud800")
-    assert path.read_bytes() == TEXT.encode()
-    assert list(path.parent.iterdir()) == [path]

@@ -6,9 +6,9 @@ import pytest
 
 from envbuilder import settings
 from envbuilder.errors import InputError
-from envbuilder.files import write_text
 from envbuilder.installer_config import borrowed_settings
 from envbuilder.settings import load_settings
+from tests.support.files import write_text
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses Unix's configuration files")
 MIRROR = "https://mirror.test/simple"

@@ -3,9 +3,7 @@
 import csv
 import io
 import json
-import os
 import re
-import tempfile
 from collections.abc import Callable, Iterable
 from datetime import date
 from functools import cache
@@ -18,6 +16,7 @@ from packaging.version import Version
 
 from envbuilder.catalog.facts import DATA, Catalog
 from envbuilder.catalog.model import PLATFORMS, RELEASE, VARIANT, Build, Pair
+from envbuilder.containment import Root
 from envbuilder.errors import InputError, InstallError
 from envbuilder.files import check_format, read_text, read_toml
 from envbuilder.shapes import fits
@@ -64,18 +63,14 @@ def write_catalog(catalog: Catalog, folder: Path) -> None:
         ),
     }
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        _move_into_place(folder)
-        with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as aside:
-            staged = Path(aside, _PENDING)
-            staged.mkdir()
+        root = Root(folder)
+        root.make_folder()
+        _move_into_place(root)
+        with Root.temporary(folder, prefix=".writing-") as aside:
             for name, text in texts.items():
-                with (staged / name).open("wb") as stream:
-                    stream.write(text.encode())
-                    stream.flush()
-                    os.fsync(stream.fileno())
-            staged.rename(folder / _PENDING)
-        _move_into_place(folder)
+                aside.write_bytes(f"{_PENDING}/{name}", text.encode(), durable=True)
+            root.move(aside.folder / _PENDING, _PENDING)
+        _move_into_place(root)
     except OSError as error:
         raise InstallError(
             f"Cannot save the catalog in {folder}: {error.strerror}.",
@@ -104,12 +99,11 @@ def _identity(row: Build | Pair) -> tuple[Version, str, str]:
     return row.key if isinstance(row, Build) else (row.torch, row.package, "")
 
 
-def _move_into_place(folder: Path) -> None:
-    pending = folder / _PENDING
-    if pending.is_dir():
-        for path in list(pending.iterdir()):
-            path.replace(folder / path.name)
-        pending.rmdir()
+def _move_into_place(root: Root) -> None:
+    for name in ("builds.csv", "pairs.csv", "catalog.toml"):
+        if (root.folder / _PENDING / name).exists():
+            root.move(f"{_PENDING}/{name}", name)
+    root.remove_if_empty(_PENDING)
 
 
 def _current(folder: Path, name: str) -> Path:

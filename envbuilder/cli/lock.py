@@ -30,6 +30,7 @@ def command(output: Output, /, folder: Path | None, every: bool, check: bool, **
     from envbuilder.plan.document import plan_to_json
     from envbuilder.workflows import lock_check
     from envbuilder.workflows.locking import unused_locks
+    from envbuilder.workflows.places import default_output
     from envbuilder.workflows.planning import prepare
     from envbuilder.workflows.relock import relock
 
@@ -50,6 +51,8 @@ def command(output: Output, /, folder: Path | None, every: bool, check: bool, **
         )
         return 1 if stale else 0
 
+    if folder is None:
+        default_output(shelf.folder)
     upgrade = None if given["upgrade"] else frozenset(given["upgrade_package"])
     results, removed = relock(task, shelf, upgrade, every=every)
     unused = unused_locks(task, shelf)

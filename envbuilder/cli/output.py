@@ -90,6 +90,13 @@ class Output(Progress):
         if not self.quiet:
             click.echo(wrap(redact(text), hanging=2), file=sys.stderr)
 
+    def confirm(self, notice: str) -> bool:
+        """Say it even with --quiet. Ask only where someone can see the question and answer it."""
+        click.echo(wrap(redact(notice), hanging=2), file=sys.stderr)
+        if self.yes or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+            return True
+        return click.confirm("Go ahead?", err=True)
+
     def detail(self, line: str) -> None:
         if self.verbose:
             click.echo(f"    {line}", file=sys.stderr)

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
+from envbuilder.containment import Root
 from envbuilder.errors import InputError, InstallError
-from envbuilder.files import remove
+from envbuilder.install.record import FOLDER
 
 
 @dataclass(frozen=True)
@@ -58,28 +59,39 @@ def prune(cache: Path) -> int:
         ]
         # What is left in `tmp` may be links to a package, and must not keep it.
         leftovers = [path for path in found if path.parent == cache / "tmp"]
-        return _remove(leftovers) + _remove(path for path in found if not Usage.of(path).shared)
+        freed = _remove(cache, leftovers)
+        return freed + _remove(cache, (path for path in found if not Usage.of(path).shared))
 
 
 def clean(cache: Path) -> int:
     with _unused(cache):
         contents = [path for part in PARTS for path in (cache / part.name).glob("*")]
-        return _remove(path for path in contents if path != _lock_file(cache))
+        return _remove(cache, (path for path in contents if path != _lock_file(cache)))
 
 
-def _remove(paths: Iterable[Path]) -> int:
-    freed = 0
-    for path in filter(os.path.lexists, paths):
+def _remove(cache: Path, paths: Iterable[Path]) -> int:
+    root, freed = Root(cache), 0
+    for path in paths:
+        is_there = os.path.lexists(path) and root.contains(path)
+        if not is_there or _touches_environment(path, cache):
+            continue
         usage = Usage.of(path)
         # In one step first: a tool would take half a package for a whole one.
-        remove(path.rename(path.with_name(f"{path.name}.removed")))
+        root.remove(root.move(path, path.with_name(f"{path.name}.{uuid4().hex}.removed")))
         freed += usage.size - usage.shared
     return freed
 
 
+def _touches_environment(path: Path, cache: Path) -> bool:
+    """Return whether someone has built an environment in the path, or around it."""
+    if any((folder / FOLDER).is_dir() for folder in path.parents if cache in folder.parents):
+        return True
+    return not path.is_symlink() and any(FOLDER in names for _, names, _ in os.walk(path))
+
+
 def _files(path: Path) -> Iterator[os.stat_result]:
     walked = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-    for file in walked if path.is_dir() else [path]:
+    for file in walked if path.is_dir() and not path.is_symlink() else [path]:
         with suppress(FileNotFoundError):  # Another run may be at work.
             if stat.S_ISREG((status := file.lstat()).st_mode):
                 yield status
@@ -88,17 +100,12 @@ def _files(path: Path) -> Iterator[os.stat_result]:
 @contextmanager
 def in_use(cache: Path) -> Iterator[None]:
     """Keep `prune` and `clean` away. If the cache cannot be written, its next user will say so."""
-    claim = cache / "tmp" / f"{uuid4().hex}.lock"
+    root, claim = Root(cache / "tmp"), f"{uuid4().hex}.lock"
     with ExitStack() as stack:
         with suppress(OSError):
-            stack.enter_context(FileLock(claim))
-            stack.callback(_withdraw, claim)
+            stack.enter_context(root.file_lock(claim))
+            stack.callback(root.discard, claim)
         yield
-
-
-def _withdraw(claim: Path) -> None:
-    with suppress(OSError):  # Windows removes it on release.
-        claim.unlink()
 
 
 def _lock_file(cache: Path) -> Path:
@@ -115,12 +122,14 @@ def _unused(cache: Path) -> Iterator[None]:
             f"{cache} holds things that envbuild did not put there, such as {foreign[0]}.",
             "Clear it yourself, and give ENVBUILD_CACHE_DIR a folder of its own.",
         )
-    file = _lock_file(cache)
+    root, file = Root(cache), _lock_file(cache)
+    for part in PARTS:
+        root.relative(part.name)  # Raises for a link to another place.
     try:
         for claim in cache.glob("tmp/*.lock"):
-            with FileLock(claim, blocking=False):
+            with root.file_lock(claim, timeout=0):
                 pass
-        with FileLock(file, blocking=False) if file.exists() else nullcontext():
+        with root.file_lock(file, timeout=0) if file.exists() else nullcontext():
             yield
     except Timeout:
         raise InstallError(

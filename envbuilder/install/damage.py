@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from envbuilder import remedies
-from envbuilder.install.fingerprints import SITE_PACKAGES
+from envbuilder.installed import SITE_PACKAGES
 from envbuilder.process import Result
 
 

@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from envbuilder import interrupts
+from envbuilder.containment import Root
 from envbuilder.errors import InstallError
 
 LOCK = ".envbuild-lock"
@@ -17,12 +18,12 @@ _PATIENCE_SECONDS = 1  # Enough for a `verify` that is only noting its verdict.
 def exclusive(prefix: Path) -> Iterator[None]:
     """Make the folder if need be. It is gone again afterwards if nothing was put in it."""
     made = [folder for folder in (prefix, *prefix.parents) if not folder.exists()]
-    lock = FileLock(prefix / LOCK, timeout=_PATIENCE_SECONDS)
+    root = Root(prefix)
     with contextlib.ExitStack() as stack:
         stack.callback(_remove_empty, made)
         try:
-            prefix.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(lock)
+            root.make_folder()
+            stack.enter_context(root.file_lock(LOCK, _PATIENCE_SECONDS))
         except Timeout:
             raise InstallError(
                 f"Another envbuild is working on {prefix}.", "Run this again when it is done."
@@ -36,11 +37,10 @@ def exclusive(prefix: Path) -> Iterator[None]:
             yield
         finally:
             # While it is held: afterwards it may be another's. Windows removes it on release.
-            with interrupts.deferred(), contextlib.suppress(OSError):
-                (prefix / LOCK).unlink()
+            with interrupts.deferred():
+                root.discard(LOCK)
 
 
 def _remove_empty(folders: list[Path]) -> None:
     for folder in folders:
-        with contextlib.suppress(OSError):
-            folder.rmdir()
+        Root(folder).remove_if_empty()

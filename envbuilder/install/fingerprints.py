@@ -10,10 +10,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from envbuilder import __version__
+from envbuilder.installed import SITE_PACKAGES
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.machine.saved import machine_to_json
 
-SITE_PACKAGES = "Lib/site-packages" if os.name == "nt" else "lib/python3*/site-packages"
 OTHER_FILES = "other files"
 _PYTHON = ("bin/python", "Scripts/python.exe", "pyvenv.cfg")
 # These decide which libraries load, and which GPUs they see.

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from envbuilder.containment import Root
 from envbuilder.errors import InstallError
-from envbuilder.files import write_text
 from envbuilder.install.record import FOLDER
 from envbuilder.lock.model import Lock
 from envbuilder.plan.demands import Demands
@@ -23,14 +23,13 @@ _VENV_SCRIPTS = {
 
 def install_guard(plan: Plan, lock: Lock, prefix: Path) -> None:
     """pip reads the environment's own configuration. uv reads only a variable."""
-    file = prefix / FOLDER / "constraints.txt"
-    write_text(file, render("guard/constraints.txt", constraints=guard_constraints(plan, lock)))
+    root = Root(prefix)
+    constraints = render("guard/constraints.txt", constraints=guard_constraints(plan, lock))
+    file = root.write_text(prefix / FOLDER / "constraints.txt", constraints)
     # Both split a plain path at its spaces.
     url = file.as_uri()
-    write_text(
-        prefix / ("pip.ini" if sys.platform == "win32" else "pip.conf"),
-        render("guard/pip.conf", url=url),
-    )
+    pip_file = "pip.ini" if sys.platform == "win32" else "pip.conf"
+    root.write_text(pip_file, render("guard/pip.conf", url=url))
 
     def snippet(shell: str, activating: bool) -> str:
         names = ["UV_CONSTRAINT", "PIP_CONSTRAINT", *plan.variables]
@@ -42,15 +41,15 @@ def install_guard(plan: Plan, lock: Lock, prefix: Path) -> None:
         for shell in ("sh", "fish", "ps1", "bat"):
             for stage in ("activate", "deactivate"):
                 text = snippet(shell, False) + (snippet(shell, True) if stage == "activate" else "")
-                write_text(prefix / "etc" / "conda" / f"{stage}.d" / f"envbuild.{shell}", text)
+                root.write_text(f"etc/conda/{stage}.d/envbuild.{shell}", text)
         return
     scripts = prefix / ("Scripts" if sys.platform == "win32" else "bin")
     for shell, (pattern, opening) in _VENV_SCRIPTS.items():
         for script in scripts.glob(pattern):
-            _extend(script, opening, snippet(shell, False), snippet(shell, True))
+            _extend(root, script, opening, snippet(shell, False), snippet(shell, True))
     for name, activating in (("activate.bat", True), ("deactivate.bat", False)):
         if (scripts / name).exists():
-            _extend(scripts / name, None, "", snippet("bat", activating))
+            _extend(root, scripts / name, None, "", snippet("bat", activating))
 
 
 def guard_constraints(plan: Plan, lock: Lock) -> Iterator[str]:
@@ -68,7 +67,7 @@ def guard_constraints(plan: Plan, lock: Lock) -> Iterator[str]:
     yield from (str(cap.requirement) for cap in caps if not cap.when)
 
 
-def _extend(script: Path, opening: str | None, undo: str, do: str) -> None:
+def _extend(root: Root, script: Path, opening: str | None, undo: str, do: str) -> None:
     text = script.read_text(encoding="utf-8")
     # A changed script no longer matches its signature, and code may not follow that block.
     text = text.partition("# SIG # Begin signature block")[0]
@@ -80,6 +79,5 @@ def _extend(script: Path, opening: str | None, undo: str, do: str) -> None:
                 "Upgrade envbuild, or try the other --installer.",
             )
         text = text[: match.end()] + undo + text[match.end() :]
-    script.write_text(
-        f"{text}\n{do}", encoding="utf-8", newline="\r\n" if script.suffix == ".bat" else "\n"
-    )
+    newline = "\r\n" if script.suffix == ".bat" else "\n"
+    root.write_text(script, f"{text}\n{do}".replace("\n", newline))

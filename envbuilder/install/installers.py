@@ -1,13 +1,12 @@
 """The two programs that put wheels into an environment."""
 
-import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from envbuilder import process
+from envbuilder.containment import Root
 from envbuilder.install.damage import damaged, listings
 from envbuilder.install.failures import check
 from envbuilder.lock.piptools import pip_variables
@@ -90,8 +89,8 @@ class UvInstaller:
         self, python: Path, options: Sequence[str], cwd: Path, links: Sequence[Link]
     ) -> process.Result:
         """uv cannot just download, so it installs beside its cache, where links cost nothing."""
-        scratch = self._settings.scratch()
-        with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as target:
+        with Root.temporary(self._settings.scratch()) as trial:
+            target = trial.folder
             arguments = ["pip", "install", f"--python={python}", f"--target={target}", *options]
             return run_uv(arguments, self._settings, links=links, cwd=cwd, on_line=self._download)
 
@@ -136,7 +135,7 @@ class PipInstaller:
         """pip would go on using one that failed its hash, and cannot forget just one."""
         failed = "DO NOT MATCH THE HASHES" in result.stderr
         for folder in self._settings.cache_dir.glob("pip/http*") if failed else ():
-            shutil.rmtree(folder, ignore_errors=True)
+            Root(self._settings.cache_dir).discard(folder)
         return failed
 
     def fetch(self, python: Path, options: Sequence[str], cwd: Path, links: Sequence[Link]) -> None:

@@ -1,7 +1,6 @@
 """Installing a lock in order: torch, then the project, then what is built against torch."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
@@ -11,12 +10,12 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envbuilder.files import write_text
+from envbuilder.containment import Root
 from envbuilder.install import toolchain
 from envbuilder.install.bytecode import Bytecode
-from envbuilder.install.fingerprints import SITE_PACKAGES
 from envbuilder.install.installers import Installer
 from envbuilder.install.record import FOLDER
+from envbuilder.installed import SITE_PACKAGES
 from envbuilder.lock import folder
 from envbuilder.lock.model import Lock, Pin
 from envbuilder.lock.specs import torch_links
@@ -33,7 +32,7 @@ _NOT_CODE = ("test", "tests", "docs", "examples", "benchmarks", "tools", "script
 
 def save_lock(plan: Plan, lock: Lock, prefix: Path) -> None:
     for name, text in folder.render_folder(plan, lock).items():
-        write_text(prefix / FOLDER / "lock" / name, text)
+        Root(prefix).write_text(prefix / FOLDER / "lock" / name, text)
 
 
 def is_cached(plan: Plan, lock: Lock, python: Path, installer: Installer) -> bool:
@@ -85,7 +84,7 @@ def install_lock(
             return
         # What an extension needs is known only now, and may add to the lock but not change it.
         held = [f"{name}=={d.version}" for name, d in installed_distributions(prefix).items()]
-        write_text(files / "held.txt", render("spec/requirements.in", requirements=held))
+        Root(files).write_text("held.txt", render("spec/requirements.in", requirements=held))
         variables = toolchain.build_variables(plan, prefix, files)
         # A cached wheel may have been compiled against another torch, or for another GPU.
         options = ("--no-build-isolation", "--no-cache-dir", "--constraint=held.txt")
@@ -138,7 +137,7 @@ def _amount(pins: Sequence[Pin]) -> str:
 @contextmanager
 def _written(plan: Plan, lock: Lock) -> Iterator[Path]:
     """In a private folder, since these copies keep any credentials in their URLs."""
-    with tempfile.TemporaryDirectory(prefix="envbuild-") as private:
+    with Root.temporary() as private:
         texts = folder.requirement_files(plan, lock, stored=False)
         is_runtime = plan.question.catalog.policy.is_runtime
         for name, wanted in ((_CODE, False), (_RUNTIME, True)):
@@ -146,5 +145,5 @@ def _written(plan: Plan, lock: Lock) -> Iterator[Path]:
             if text := folder.requirement_files(plan, part, stored=False).get(folder.TORCH):
                 texts[name] = text
         for name, text in texts.items():
-            write_text(Path(private, name), text)
-        yield Path(private)
+            private.write_text(name, text)
+        yield private.folder

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from envbuilder import __version__
+from envbuilder.containment import Root
 from envbuilder.errors import InputError, redact
-from envbuilder.files import check_format, read_json, write_text
+from envbuilder.files import check_format, read_json
 from envbuilder.install.fingerprints import digest
 from envbuilder.lock.model import Lock, Pin
 from envbuilder.machine.model import Machine
@@ -103,7 +104,7 @@ def write_record(prefix: Path, record: Record) -> None:
         "fingerprints": vars(record.fingerprints),
     }
     document["digest"] = digest(document)
-    write_text(record_path(prefix), json.dumps(document, indent=2) + "\n")
+    Root(prefix).write_text(record_path(prefix), json.dumps(document, indent=2) + "\n")
 
 
 def read_record(prefix: Path) -> Record | None:

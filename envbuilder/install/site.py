@@ -8,17 +8,15 @@ killed one left.
 
 import contextlib
 import os
-import re
 import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 from envbuilder import interrupts
+from envbuilder.containment import Root
 from envbuilder.errors import EnvbuildError, InputError, InstallError
-from envbuilder.files import remove
 from envbuilder.install.exclusion import LOCK, exclusive
-from envbuilder.install.fingerprints import SITE_PACKAGES
 from envbuilder.install.record import (
     FOLDER,
     DamagedRecordError,
@@ -28,9 +26,11 @@ from envbuilder.install.record import (
     write_record,
 )
 from envbuilder.install.snapshot import Snapshot
-from envbuilder.shapes import shaped_json
+from envbuilder.installed import read_distributions
+from envbuilder.work_folder import WorkFolder
 
 _WORK = ".envbuild-work"
+_LITTER = (LOCK, _WORK, "lost+found")  # A folder with nothing else counts as empty.
 # conda lists a package's files only once it has written them all.
 _CONDA = {"ssl", "sbin", "libexec", "var", "compiler_compat", "targets", "nvvm", "DLLs", "Library"}
 _STANDARD = {
@@ -60,8 +60,10 @@ def check_prefix(prefix: Path) -> None:
             f"The name {prefix} is not in UTF-8, which the installers need.",
             "Name another with --prefix.",
         )
-    ours = record_path(prefix).is_file() or (prefix / _WORK).is_dir()
-    if not ours and prefix.is_dir() and any(path.name != LOCK for path in prefix.iterdir()):
+    work = WorkFolder(Root(prefix), _WORK)
+    work.check()
+    ours = work.is_ours or (Root(prefix).encloses(FOLDER) and record_path(prefix).is_file())
+    if not ours and prefix.is_dir() and any(p.name not in _LITTER for p in prefix.iterdir()):
         raise InputError(
             f"{prefix} is not empty, and envbuild did not make it.",
             "Name a new or empty folder with --prefix, or remove this one yourself.",
@@ -71,9 +73,10 @@ def check_prefix(prefix: Path) -> None:
 class Site:
     def __init__(self, prefix: Path) -> None:
         self.prefix = prefix
-        self._work = prefix / _WORK
-        self._moving = self._work / "moving"  # Part of the old environment; the rest is in place.
-        self._previous = self._work / "previous"  # All of it.
+        self._root = Root(prefix)
+        self._work = WorkFolder(self._root, _WORK)
+        self._moving = self._work.path / "moving"  # Part of the old environment.
+        self._previous = self._work.path / "previous"  # All of it.
 
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
@@ -88,10 +91,12 @@ class Site:
 
     def recover(self) -> None:
         """Undo what a killed build or repair left half done, if one did."""
-        if self._previous.is_dir() or self._moving.is_dir() or Snapshot(self.prefix).is_pending:
+        snapshot = Snapshot(self.prefix)
+        is_pending = self._work.is_ours and (self._previous.is_dir() or self._moving.is_dir())
+        if is_pending or snapshot.is_pending:
             with self._held():
                 pass
-        elif (self.prefix / LOCK).exists() or self._work.is_dir():
+        elif (self.prefix / LOCK).exists() or self._work.is_left or snapshot.is_left:
             with contextlib.suppress(InstallError), self._held():  # Mere litter can wait.
                 pass
 
@@ -105,7 +110,7 @@ class Site:
         # The installers' lists go last, since they name the rest if this is cut short.
         lists = ("lib", "Lib", "conda-meta")
         for name in sorted(_own_entries(self.prefix), key=lambda name: name in lists):
-            remove(self.prefix / name)
+            self._root.remove(name)
 
     def update_record(self, old: Record, new: Record) -> None:
         """Unless the environment is being replaced, or has been since `old` was read."""
@@ -123,45 +128,42 @@ class Site:
     def _set_aside(self) -> None:
         with contextlib.suppress(DamagedRecordError):  # One from a newer envbuild does stop this.
             read_record(self.prefix)
-        self._moving.mkdir(parents=True)
-        for name in _own_entries(self.prefix):
-            (self.prefix / name).rename(self._moving / name)
-        self._moving.rename(self._previous)
+        self._work.create()
+        self._root.make_folder(self._moving)
+        # An installer would write through a link, so every link waits too.
+        links = {path.name for path in self.prefix.iterdir() if path.is_symlink()}
+        for name in _own_entries(self.prefix) | links:
+            self._root.move(name, self._moving / name)
+        self._root.move(self._moving, self._previous)
 
     @interrupts.deferred()
     def _settle(self) -> None:
         """Keep the new environment if it has its record. Otherwise put the old one back."""
-        if self._previous.is_dir():
+        if self._work.is_ours and self._previous.is_dir():
             if record_path(self.prefix).exists():
-                self._previous.rename(self._work / f"discarded-{uuid.uuid4().hex}")
+                self._put_links_back()
+                self._root.move(self._previous, self._work.path / f"discarded-{uuid.uuid4().hex}")
             else:
                 self.clear()
-                self._previous.rename(self._moving)
-        if self._moving.is_dir():
+                self._root.move(self._previous, self._moving)
+        if self._work.is_ours and self._moving.is_dir():
             for path in self._moving.iterdir():
-                if os.path.lexists(self.prefix / path.name):  # Left by the failed build.
-                    remove(self.prefix / path.name)
-                path.rename(self.prefix / path.name)
-            self._moving.rmdir()
-        # Files that are in use, or another user's, must not fail this run and every later one.
-        for path in self._work.glob("*"):
-            with contextlib.suppress(OSError):
-                remove(path)
-        with contextlib.suppress(OSError):
-            self._work.rmdir()
+                self._root.remove(path.name)  # Left by the failed build.
+                self._root.move(path, path.name)
+        self._work.discard()
+
+    def _put_links_back(self) -> None:
+        for path in self._previous.iterdir():
+            is_users = path.is_symlink() and path.name not in _STANDARD
+            if is_users and not os.path.lexists(self.prefix / path.name):
+                self._root.move(path, path.name)
 
 
 def _own_entries(prefix: Path) -> set[str]:
     """What the environment has at its top, by its installers' own lists. The rest is the user's."""
-    names = set(_STANDARD)
-    for listing in prefix.glob(f"{SITE_PACKAGES}/*.dist-info/RECORD"):
-        up = "../" * (len(listing.relative_to(prefix).parts) - 2)
-        text = listing.read_text(encoding="utf-8", errors="replace")
-        names.update(re.findall(rf"(?m)^{re.escape(up)}([^/,\n]+)", text))
-    if (prefix / "conda-meta").is_dir():
-        names |= _CONDA
-    for listing in prefix.glob("conda-meta/*.json"):
-        with contextlib.suppress(ValueError):
-            files = shaped_json(listing.read_bytes(), {"files": [str]})["files"]
-            names.update(file.partition("/")[0] for file in files)
+    names = _STANDARD | _CONDA if (prefix / "conda-meta").is_dir() else set(_STANDARD)
+    top = f"{prefix.absolute()}{os.sep}"
+    for distribution in read_distributions(prefix):
+        files = distribution.files
+        names.update(file.path.removeprefix(top).partition(os.sep)[0] for file in files)
     return names & {path.name for path in prefix.iterdir()}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from envbuilder import process
 from envbuilder.catalog.model import LINUX, LINUX_ARM, dotted
+from envbuilder.containment import Root
 from envbuilder.errors import InstallError
 from envbuilder.gpucode import Capability
 from envbuilder.plan import rules
@@ -71,13 +72,13 @@ def build_variables(plan: Plan, prefix: Path, scratch: Path) -> dict[str, str]:
         return variables
     includes = []
     for number, wheel in enumerate(sorted(prefix.glob("lib/python3.*/site-packages/nvidia/*"))):
-        link = scratch / f"include{number}"  # A flag cannot hold a prefix with spaces.
-        link.symlink_to(wheel / "include")
+        # A flag cannot hold a prefix with spaces.
+        link = Root(scratch).symlink(f"include{number}", wheel / "include")
         # After the toolkit's own, so that nvcc sees the runtime headers of its own version.
         includes += ["-idirafter", str(link)]
         for runtime in wheel.glob("lib/libcudart.so.*"):
             if not (scratch / "libcudart.so").exists():
-                (scratch / "libcudart.so").symlink_to(runtime)
+                Root(scratch).symlink("libcudart.so", runtime)
     added = {
         "CPPFLAGS": " ".join(includes),
         "NVCC_APPEND_FLAGS": " ".join(f"-Xcompiler {flag}" for flag in includes),

@@ -10,8 +10,9 @@ from envbuilder.errors import InputError, NoFitError
 from envbuilder.files import shipped_folder
 from envbuilder.lock.inputs import inputs_digest
 from envbuilder.lock.manifest import read_manifest
-from envbuilder.lock.shelf import Shelf, Stored, plan_with, put_back, unwanted
+from envbuilder.lock.shelf import Shelf, Stored, plan_with, unwanted
 from envbuilder.lock.targets import target_name
+from envbuilder.lock.writing import put_back
 from envbuilder.plan.model import Plan, Question
 from envbuilder.plan.planner import check_systems, make_plan
 

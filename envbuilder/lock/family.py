@@ -14,8 +14,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from envbuilder.containment import Root
 from envbuilder.errors import UnreachableError
-from envbuilder.files import write_text
 from envbuilder.index import File, Index
 from envbuilder.lock.model import Pin, Target
 from envbuilder.plan.model import Plan
@@ -84,7 +84,8 @@ class TorchIndex:
                 wheels.append(replace(wheel, hashes=(index.sha256(file),)) if unhashed else wheel)
         if wheels and "@" not in self._url:  # Credentials are not written down.
             listed = [[w.name, w.version, w.url, w.hashes] for w in wheels]
-            write_text(self._memory, json.dumps([listed, family.absent, family.pages]))
+            answer = json.dumps([listed, family.absent, family.pages])
+            Root(self._settings.cache_dir).write_text(self._memory, answer)
         return replace(family, wheels=tuple(wheels))
 
     def _recall(self) -> Family | None:

@@ -1,8 +1,6 @@
 """A lock as files that pip, pip-sync and uv install without envbuild."""
 
 import re
-import shutil
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,21 +8,19 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envbuilder import interrupts
 from envbuilder.errors import InputError, redact, reveal
-from envbuilder.files import read_text, write_text
+from envbuilder.files import read_text
 from envbuilder.lock import conda_file, specs
 from envbuilder.lock.locations import portable, with_credentials
-from envbuilder.lock.manifest import NAME, Manifest, digest, manifest_text, read_manifest
+from envbuilder.lock.manifest import FILES, NAME, Manifest, digest, manifest_text, read_manifest
 from envbuilder.lock.model import Lock, Pin
-from envbuilder.lock.shelf import Stored, put_back
+from envbuilder.lock.shelf import Stored
 from envbuilder.lock.targets import target_name
 from envbuilder.plan.model import Plan
 from envbuilder.project.model import Link, Project
 from envbuilder.templating import render
 
-TORCH, PROJECT, SOURCES = "torch.txt", "project.txt", "sources.txt"
-EXTENSIONS, CONDA = "extensions.txt", "conda-lock.yml"
+TORCH, PROJECT, SOURCES, EXTENSIONS, CONDA = FILES
 _TITLES = {
     TORCH: "The torch family and what it needs. Install this first.",
     PROJECT: "The project's packages. Install this after torch.txt.",
@@ -200,46 +196,3 @@ def edited_files(stored: Stored) -> list[str]:
         for name, expected in stored.manifest.files.items()
         if not (stored.folder / name).is_file() or digest(_read(stored.folder / name)) != expected
     ]
-
-
-@interrupts.deferred()
-def write_folders(folders: Mapping[Path, Mapping[str, str] | None]) -> None:
-    """Replace each lock's files, or with None remove them. The user's own files there stay.
-
-    Everything is written beside its place first, so a full disk changes no lock.
-    """
-    for folder in folders:
-        if folder.exists() and not (folder / NAME).is_file() and any(folder.glob("*")):
-            raise InputError(f"{folder} is not a lock that envbuild made.", "Move it, or use -o.")
-    try:
-        for folder, files in folders.items():
-            new = _beside(folder, "new")
-            shutil.rmtree(new, ignore_errors=True)
-            if folder.exists():
-                ours = shutil.ignore_patterns(NAME, CONDA, *_TITLES)
-                shutil.copytree(folder, new, symlinks=True, ignore=ours)
-            new.mkdir(parents=True, exist_ok=True)
-            for name, text in (files or {}).items():
-                write_text(new / name, text)
-        for folder in folders:
-            if folder.exists():
-                folder.rename(_beside(folder, "old"))
-            _beside(folder, "new").rename(folder)
-    finally:
-        for shelf in {folder.parent for folder in folders}:
-            finish_interrupted(shelf)
-    for folder in folders:
-        if not any(folder.iterdir()):
-            folder.rmdir()
-
-
-def finish_interrupted(shelf: Path) -> None:
-    """Put back any lock that was set aside and not replaced, and clear the rest away."""
-    put_back(shelf)
-    for state in ("old", "new"):
-        for path in shelf.glob(f".*.envbuild-{state}"):
-            shutil.rmtree(path)
-
-
-def _beside(folder: Path, state: str) -> Path:
-    return folder.with_name(f".{folder.name}.envbuild-{state}")

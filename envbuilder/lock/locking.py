@@ -1,11 +1,11 @@
 """From a plan to a lock."""
 
-import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from envbuilder.containment import Root
 from envbuilder.errors import NoFitError
 from envbuilder.files import local_path
 from envbuilder.lock.listings import Listings
@@ -66,18 +66,17 @@ def leaving_sources_clean(plan: Plan) -> Iterator[None]:
     """Remove what setuptools writes into a local project while it reads or builds it."""
     urls = (d.requirement.url for d in (*plan.requirements, *plan.extensions))
     folders = [path for url in urls if url and (path := local_path(url)) and path.is_dir()]
-    before = _leftovers(folders)
+    before = {folder: _leftovers(folder) for folder in folders}
     try:
         yield
     finally:
-        for path in _leftovers(folders) - before:
-            shutil.rmtree(path, ignore_errors=True)
+        for folder in folders:
+            for path in _leftovers(folder) - before[folder]:
+                Root(folder).discard(path)
 
 
-def _leftovers(folders: Iterable[Path]) -> set[Path]:
-    return {
-        path for folder in folders for pattern in _BUILD_LEFTOVERS for path in folder.glob(pattern)
-    }
+def _leftovers(folder: Path) -> set[Path]:
+    return {path for pattern in _BUILD_LEFTOVERS for path in folder.glob(pattern) if path.is_dir()}
 
 
 def _refusal(conflict: ConflictError, plan: Plan) -> NoFitError:

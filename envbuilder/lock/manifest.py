@@ -21,6 +21,8 @@ from envbuilder.plan import rules
 
 FORMAT = 1
 NAME = "manifest.json"
+FILES = ("torch.txt", "project.txt", "sources.txt", "extensions.txt", "conda-lock.yml")
+"""Those that a lock may have beside its manifest."""
 _REMEDY = "Restore it from version control, or remove the folder and run `envbuild lock`."
 
 

@@ -1,6 +1,5 @@
 """Finding lock folders, and telling whether one may be used. None of it needs an index."""
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 from envbuilder.catalog.model import numbers
 from envbuilder.lock.loosened import as_locked
 from envbuilder.lock.manifest import NAME, Manifest, read_manifest
+from envbuilder.lock.writing import put_back
 from envbuilder.plan.model import Plan, Question
 from envbuilder.plan.planner import settle
 from envbuilder.plan.ranking import rank
@@ -45,15 +45,6 @@ class Shelf:
         folders = sorted(path.parent for path in self.folder.glob(f"*/{NAME}"))
         starts = tuple(f"{self.stem}{system}-" for system in ("linux", "windows", "macos"))
         return [Stored(f, read_manifest(f)) for f in folders if f.name.startswith(starts)]
-
-
-def put_back(shelf: Path) -> None:
-    """Restore any lock that a killed run had set aside and not yet replaced."""
-    for aside in shelf.glob(".*.envbuild-old"):
-        place = shelf / aside.stem[1:]
-        if not place.exists():
-            with contextlib.suppress(FileNotFoundError):  # Another run was first.
-                aside.rename(place)
 
 
 def plan_with(question: Question, stored: Stored) -> Plan | str:

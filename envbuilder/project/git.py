@@ -2,13 +2,12 @@
 
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date, datetime, timezone
 from pathlib import Path
 
+from envbuilder.containment import Root
 from envbuilder.errors import InputError, InstallError, redact
 from envbuilder.process import Result, run
 from envbuilder.project.recipes import recipe_of_checkout
@@ -61,6 +60,15 @@ def last_commit_date(folder: Path) -> date:
     return datetime.fromtimestamp(int(result.stdout), timezone.utc).date()
 
 
+def is_tracked(path: Path) -> bool:
+    """Return whether the path came with a git checkout."""
+    try:  # A checkout's own configuration could name a program as its file system monitor.
+        result = _git(path.parent, "-c", "core.fsmonitor=", "ls-files", "--", path.name)
+    except InstallError:  # There is no git.
+        return False
+    return result.ok and bool(result.stdout.strip())
+
+
 def _git(folder: Path, *arguments: str | Path, env: Mapping[str, str] | None = None) -> Result:
     return run(["git", "-C", folder, *arguments], env={**_NO_PROMPTS, **(env or {})})
 
@@ -93,19 +101,15 @@ def _clone_whole(url: str, destination: Path, ref: str | None, env: Mapping[str,
                 "Check the URL and your access to it, or clone it yourself and name the folder.",
             )
 
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    staging = Path(tempfile.mkdtemp(prefix=f".{destination.name}.", dir=destination.parent))
-    checkout = staging / "checkout"
-    try:
-        step(staging, "clone", "--quiet", "--origin=origin", "--", url, checkout)
+    root = Root(destination.parent)
+    with Root.temporary(root.make_folder(), prefix=f".{destination.name}.") as staging:
+        checkout = staging.folder / "checkout"
+        step(staging.folder, "clone", "--quiet", "--origin=origin", "--", url, checkout)
         if ref:
             step(checkout, "checkout", "--quiet", _fetched(checkout, url, ref, env), "--")
         step(checkout, "submodule", "--quiet", "update", "--init", "--recursive")
-        if destination.is_dir():
-            destination.rmdir()
-        checkout.rename(destination)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        root.remove_if_empty(destination)
+        root.move(checkout, destination)
 
 
 def _fetched(checkout: Path, url: str, ref: str, env: Mapping[str, str]) -> str:

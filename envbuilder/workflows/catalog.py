@@ -1,11 +1,11 @@
 """`catalog refresh` and `catalog reset`."""
 
-import shutil
 from datetime import date
 from pathlib import Path
 
 from envbuilder.catalog.refresh import differences, refresh
 from envbuilder.catalog.store import read_catalog, saved_folder, write_catalog
+from envbuilder.containment import Root
 from envbuilder.workflows.context import Context
 
 
@@ -24,5 +24,5 @@ def refresh_catalog(
 def reset_catalog(context: Context) -> bool:
     folder = saved_folder(context.settings.data_dir)
     if existed := folder.exists():
-        shutil.rmtree(folder)
+        Root(context.settings.data_dir).remove(folder)
     return existed

@@ -16,6 +16,7 @@ from envbuilder.plan.document import plan_to_json
 from envbuilder.plan.model import Plan, Question
 from envbuilder.progress import Progress
 from envbuilder.verify.verdict import verify_subject
+from envbuilder.workflows.places import default_prefix
 from envbuilder.workflows.planning import Request, Task, prepare
 from envbuilder.workflows.standing import Standing, fingerprints_of
 from envbuilder.workflows.verification import locate, subject_of
@@ -70,17 +71,13 @@ def create(
         prefix = named_prefix(name)
     task = prepare(request, progress, Path.cwd())
     task = replace(task, question=_buildable_here(task.question, task.context.here))
-    prefix = Path(os.path.realpath(prefix or _default_prefix(task)))  # It allows a loop of links.
+    prefix = prefix or default_prefix(task.source, progress)
+    prefix = Path(os.path.realpath(prefix))  # `Path.resolve` raises on a loop of links.
     check_prefix(prefix)
     if task.interpreter and task.interpreter.path.is_relative_to(prefix):
         raise InputError("--python points into the environment being replaced.", "Give a version.")
     Site(prefix).recover()
     return _Creation(task, prefix, name).run(rebuild=rebuild)
-
-
-def _default_prefix(task: Task) -> Path:
-    folder = task.source.folder
-    return folder / ".venv" if folder else Path.cwd() / f"{task.source.name}-env"
 
 
 def _buildable_here(question: Question, here: Machine) -> Question:

@@ -1,9 +1,9 @@
 """`image`: plan, lock, and write the files that build the environment somewhere else."""
 
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from envbuilder.containment import Root
 from envbuilder.image import limits
 from envbuilder.image.contents import assemble
 from envbuilder.image.formats import FORMATS, all_files
@@ -15,6 +15,7 @@ from envbuilder.plan.model import Plan
 from envbuilder.progress import Progress
 from envbuilder.workflows.image_folder import write_folder
 from envbuilder.workflows.locking import widened
+from envbuilder.workflows.places import default_output
 from envbuilder.workflows.planning import Request, prepare
 from envbuilder.workflows.resolving import Tools
 
@@ -36,8 +37,8 @@ class Outcome:
 def make_image(
     request: Request, options: Options, progress: Progress, folder: Path | None = None
 ) -> Outcome:
-    with tempfile.TemporaryDirectory(prefix="envbuild-", ignore_cleanup_errors=True) as clones:
-        task = prepare(request, progress, Path(clones))
+    with Root.temporary() as clones:
+        task = prepare(request, progress, clones.folder)
         limits.check_question(task.question)
         task = replace(task, question=widened(task.question))
         plan = task.plan()
@@ -50,7 +51,7 @@ def make_image(
             )
         image = assemble(plan, lock, python, options)
     files = all_files(image, plan)
-    folder = (folder or Path(f"{image.name}-image")).absolute()
+    folder = folder.absolute() if folder else default_output(Path.cwd() / f"{image.name}-image")
     write_folder(folder, files)
     return Outcome(
         folder=folder,

@@ -4,8 +4,9 @@ import json
 from hashlib import sha256
 from pathlib import Path, PurePosixPath
 
+from envbuilder.containment import Root
 from envbuilder.errors import InputError
-from envbuilder.files import check_format, read_json, write_bytes, write_text
+from envbuilder.files import check_format, read_json
 from envbuilder.image.model import Files
 from envbuilder.shapes import SYSTEM_TEXT, fits
 
@@ -20,14 +21,13 @@ def write_folder(folder: Path, files: Files) -> None:
     digests = {name: sha256(content).hexdigest() for name, content in files.items()}
     for name in sorted({*files, *earlier}):
         _check_replaceable(folder, name, {earlier.get(name), digests.get(name)})
+    root = Root(folder)
     for name, content in files.items():
-        write_bytes(folder / name, content)
+        root.write_bytes(name, content)
     for name in earlier.keys() - files.keys():
-        path = folder / name
-        path.unlink(missing_ok=True)
-        if path.parent.is_dir() and not any(path.parent.iterdir()):
-            path.parent.rmdir()
-    write_text(folder / RECORD, json.dumps({"schema": _FORMAT, "files": digests}, indent=2) + "\n")
+        root.remove(name)
+        root.remove_if_empty((folder / name).parent)
+    root.write_text(RECORD, json.dumps({"schema": _FORMAT, "files": digests}, indent=2) + "\n")
 
 
 def _read_record(folder: Path) -> dict[str, str]:

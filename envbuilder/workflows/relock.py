@@ -15,6 +15,7 @@ from envbuilder.lock.manifest import NAME, manifest_text
 from envbuilder.lock.model import Lock, Preferences
 from envbuilder.lock.shelf import Shelf, Stored, plan_with
 from envbuilder.lock.targets import hardware
+from envbuilder.lock.writing import finish_interrupted, write_folders
 from envbuilder.machine.model import Machine
 from envbuilder.plan.model import Plan, Question
 from envbuilder.plan.planner import make_plan, settle
@@ -61,7 +62,7 @@ def relock(
     `upgrade` names the packages that may move without need; None stands for all.
     """
     asked = questions(task, task.request.description, every=every)
-    folder.finish_interrupted(shelf.folder)
+    finish_interrupted(shelf.folder)
     moving = upgrade and frozenset(map(canonicalize_name, upgrade))
     return _Relock(task, shelf, moving, prune=every).run(asked)
 
@@ -175,7 +176,7 @@ class _Relock:
             else:
                 folders[place] = files
             written.append(Written(place, names, result.plan, tuple(result.moves()), status))
-        folder.write_folders(folders)
+        write_folders(self._shelf.folder, folders)
         return written, [place for place, files in folders.items() if files is None]
 
     def _for_fewer_targets(self, stored: Stored, targets: set[str]) -> dict[str, str] | None:

@@ -6,7 +6,8 @@ import pytest
 
 from envbuilder.cli.text import report_lines
 from envbuilder.doctor.collector import MARK
-from envbuilder.install.site import SITE_PACKAGES, Site
+from envbuilder.install.site import Site
+from envbuilder.installed import SITE_PACKAGES
 from envbuilder.machine.describe import Description
 from envbuilder.machine.model import Machine
 from envbuilder.progress import Progress

@@ -16,11 +16,11 @@ import pytest
 
 from envbuilder import interrupts
 from envbuilder.errors import InstallError
-from envbuilder.files import write_text
 from envbuilder.install.site import Site
 from envbuilder.install.snapshot import Snapshot
-from envbuilder.lock.folder import finish_interrupted, write_folders
+from envbuilder.lock.writing import finish_interrupted, write_folders
 from tests.faults.bench import PATIENCE, state
+from tests.support.files import write_text
 
 pytestmark = pytest.mark.faults
 
@@ -53,7 +53,7 @@ def repair(prefix, fails):
 
 
 def relock(prefix, _fails):
-    write_folders({prefix / "lock": {"manifest.json": "new", "torch.txt": "new"}})
+    write_folders(prefix, {prefix / "lock": {"manifest.json": "new", "torch.txt": "new"}})
 
 
 def signalled(work, prefix, fails, number, step):

@@ -7,15 +7,17 @@ from pathlib import Path
 import pytest
 
 from envbuilder import cli
+from envbuilder.containment import Root
 from envbuilder.errors import InputError
 from envbuilder.files import shipped_folder
 from envbuilder.install.record import read_record
-from envbuilder.lock import folder
+from envbuilder.lock import folder, writing
 from envbuilder.lock.manifest import read_manifest
 from envbuilder.lock.shelf import Stored, plan_with
 from envbuilder.machine.describe import Description
 from envbuilder.progress import Progress
 from envbuilder.project.model import Project
+from envbuilder.work_folder import WorkFolder
 from envbuilder.workflows.planning import Request, prepare
 
 # As the first release wrote them. Every later release must open them whole.
@@ -98,10 +100,13 @@ def test_a_damaged_lock_is_refused_with_its_cause(copy, file, old, new, words):
 
 
 def test_a_lock_that_a_killed_run_set_aside_comes_back(copy):
-    copy.rename(copy.with_name(".lock.envbuild-old"))
-    copy.with_name(".lock.envbuild-new").mkdir()
+    root = Root(copy.parent)
+    work = WorkFolder(root, ".envbuild-relock")
+    work.create()
+    root.move(copy, work.path / "old/lock")
+    root.make_folder(work.path / "new/lock")
 
-    folder.finish_interrupted(copy.parent)
+    writing.finish_interrupted(copy.parent)
 
     assert [path.name for path in copy.parent.iterdir()] == ["lock"]
     assert read(copy) == read(FORMAT_1 / "lock")
@@ -112,9 +117,9 @@ def test_writing_keeps_the_users_files_and_spares_other_folders(copy, tmp_path):
     (other := tmp_path / "other").mkdir()
     (other / "torch.txt").write_text("mine")
 
-    folder.write_folders({copy: {"manifest.json": "{}"}})
+    writing.write_folders(tmp_path, {copy: {"manifest.json": "{}"}})
     with pytest.raises(InputError, match="not a lock"):
-        folder.write_folders({other: {"torch.txt": ""}})
+        writing.write_folders(tmp_path, {other: {"torch.txt": ""}})
 
     assert sorted(path.name for path in copy.iterdir()) == ["NOTES.md", "manifest.json"]
     assert (other / "torch.txt").read_text() == "mine"
