@@ -7,12 +7,6 @@ from envbuilder.catalog.model import Build
 from envbuilder.plan.model import Candidate, Plan
 from envbuilder.verify.report import Report
 
-# The machine is at fault, whatever is installed.
-_MACHINE = re.compile(
-    r"out of memory|ALLOC_FAILED|Found no NVIDIA driver|No CUDA GPUs|no CUDA-capable device"
-    r"|Error (80[23]|999)|unknown error|busy or unavailable|\bECC\b|shared memory|Bus error",
-    re.IGNORECASE,
-)
 _DRIVER_TOO_OLD = re.compile(
     r"driver.*(too old|insufficient)|unsupported toolchain|requires a newer driver"
     r"|not supported in the installed CUDA driver|Error 804",
@@ -36,10 +30,10 @@ _CURES: dict[re.Pattern[str], Callable[[Build, Build], bool]] = {
 
 
 def next_candidate(plan: Plan, report: Report, tried: list[Candidate]) -> Candidate | None:
-    on_gpu = [c.detail for c in report.failures if c.device.startswith(("cuda", "xpu", "mps"))]
+    on_gpu = [c.detail for c in report.failures if c.on_gpu]
     said = "\n".join(on_gpu)
     differs = next((test for pattern, test in _CURES.items() if pattern.search(said)), None)
-    if not differs or len(on_gpu) < len(report.failures) or _MACHINE.search(said):
+    if not differs or len(on_gpu) < len(report.failures) or report.machine_at_fault:
         return None
     untried = (c for c in plan.ranking.candidates if c not in tried and not c.overruled)
     return next((c for c in untried if all(differs(c.build, t.build) for t in tried)), None)

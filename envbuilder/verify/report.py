@@ -10,12 +10,23 @@ from envbuilder.shapes import DOTTED, SYSTEM_TEXT, Either, fits, shaped
 
 Status = Literal["passed", "failed", "skipped"]
 Verdict = Literal["gpu-verified", "inspected", "cpu-verified", "failed"]
+Problem = Literal["busy", "machine", "wrong", "crash", "hang", "error"]
+
+DRIVER = "GPU driver"
+"""The name of the check that fails when detection finds the driver broken."""
+# What CUDA and torch say when the machine is at fault, whatever is installed.
+_MACHINE_ERROR = re.compile(
+    r"out of memory|ALLOC_FAILED|Found no NVIDIA driver|No CUDA GPUs|no CUDA-capable device"
+    r"|Error (80[23]|999)|unknown error|busy or unavailable|\bECC\b|Bus error",
+    re.IGNORECASE,
+)
 
 _CHECK = {
     "name": str,
     "device": str,
     "status": re.compile("|".join(get_args(Status))),
     "detail": str,
+    "problem?": Either(None, re.compile("|".join(get_args(Problem)))),
 }
 _PROBED = {
     "verdict": re.compile("|".join(get_args(Verdict))),
@@ -41,6 +52,13 @@ class Check:
     device: str
     status: Status
     detail: str
+    problem: Problem | None = None
+    """What went wrong. A skipped check that has a problem is a warning."""
+
+    @property
+    def on_gpu(self) -> bool:
+        """Whether it ran on a GPU, and not on the CPU or by inspection."""
+        return self.device.startswith(("cuda", "xpu", "mps"))
 
 
 @dataclass(frozen=True)
@@ -56,7 +74,10 @@ class Report:
         """Read the probe's report. An environment's hooks may print before it and after it."""
         document, _ = json.JSONDecoder().raw_decode(text, text.index('{\n  "schema"'))
         shaped(document, _PROBED)
-        checks = tuple(Check(**{key: check[key] for key in _CHECK}) for check in document["checks"])
+        checks = tuple(
+            Check(c["name"], c["device"], c["status"], c["detail"], c.get("problem"))
+            for c in document["checks"]
+        )
         facts = {
             k: v for k, v in document["facts"].items() if k not in _FACTS or fits(v, _FACTS[k])
         }
@@ -67,13 +88,28 @@ class Report:
         return [check for check in self.checks if check.status == "failed"]
 
     @property
+    def machine_at_fault(self) -> bool:
+        """Whether it failed, and only in ways that no other installation would cure."""
+        return bool(self.failures) and all(map(self._blames_machine, self.failures))
+
+    def _blames_machine(self, failure: Check) -> bool:
+        if failure.name == DRIVER or failure.problem == "machine":
+            return True
+        if not failure.on_gpu:
+            return False
+        driver_is_broken = any(check.name == DRIVER for check in self.failures)
+        return driver_is_broken or bool(_MACHINE_ERROR.search(failure.detail))
+
+    @property
     def hint(self) -> str | None:
         """The next step after a failure."""
         if not self.failures:
             return None
         first = self.failures[0]
-        if first.name == "GPU driver":
+        if first.name == DRIVER:
             return "Mend the driver, then run `envbuild verify`."
+        if self.machine_at_fault:
+            return "The machine is at fault, not the environment. Mend it, then verify again."
         if first.name == "open GPU":
             return (
                 "There is a GPU, and torch cannot use it. `envbuild detect` shows the driver, and "
