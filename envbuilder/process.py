@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,7 +14,6 @@ from typing import IO
 
 from envbuilder import interrupts
 from envbuilder.errors import InstallError, redact
-from envbuilder.files import decode
 from envbuilder.threads import check_cancelled, on_cancel
 
 # What the caller's shell says about packages and Pythons must not shape an environment.
@@ -70,7 +70,8 @@ def run(
     with contextlib.ExitStack() as stack:
         with interrupts.deferred():
             child = _start(argv, env or {}, cwd)
-            stack.enter_context(_watched(child))
+            if os.name == "posix":
+                stack.enter_context(_watched(child))
             stack.callback(_stop, child)
             readers = [
                 threading.Thread(target=_drain, args=(child.stdout, stdout, None), daemon=True),
@@ -86,7 +87,11 @@ def run(
     for reader in readers:
         reader.join(_GRACE_SECONDS)
     status = -1 if child.returncode is None else child.returncode
-    return Result(status, decode(b"".join(stdout)), decode(b"".join(stderr)), timed_out)
+    return Result(status, _text(b"".join(stdout)), _text(b"".join(stderr)), timed_out)
+
+
+def _text(output: bytes) -> str:
+    return re.sub(r"\r\r?\n|\r", "\n", output.decode("utf-8", "replace"))
 
 
 def _start(
@@ -127,7 +132,7 @@ def _watched(child: "subprocess.Popen[bytes]") -> Iterator[None]:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-    except OSError:  # Windows, or an image without a shell.
+    except OSError:  # An image without a shell.
         watcher = None
     with watcher or contextlib.nullcontext():
         try:
@@ -142,7 +147,7 @@ def _drain(stream: IO[bytes], lines: list[bytes], on_line: Callable[[str], None]
         for line in stream:
             lines.append(line)
             if on_line and line.strip():
-                on_line(redact(decode(line).rstrip()))
+                on_line(redact(_text(line).rstrip()))
 
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:

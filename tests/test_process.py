@@ -37,6 +37,12 @@ def test_what_is_shown_has_no_credentials():
     assert result.tail(1) == "https://host.test/"
 
 
+def test_a_stray_byte_spoils_only_itself_and_every_line_ends_alike():
+    written = "größe\r\n".encode() + b"\xff\rlast\r\r\n"
+    result = python(f"import sys; sys.stdout.buffer.write({written!r})")
+    assert result.stdout == "größe\n\ufffd\nlast\n"
+
+
 def test_silence_is_described():
     assert process.Result(3, "", " \n").tail() == "(exit status 3, no output)"
 
