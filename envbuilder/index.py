@@ -44,6 +44,10 @@ _FIRST_WINDOW = 2**16
 _LARGEST_WINDOW = 2**24
 
 
+class ForbiddenError(UnreachableError):
+    """A 403, which is also what a storage bucket answers for a page that it lacks."""
+
+
 @dataclass(frozen=True)
 class File:
     """A wheel or source archive on an index."""
@@ -189,7 +193,8 @@ class Index:
                 if not response.ok and response.status_code not in allowed:
                     said = f"{url} answered {response.status_code} {response.reason}."
                     hint = "Check the address and your credentials for it, or try again later."
-                    raise UnreachableError(said, remedies.for_network(said) or hint)
+                    kind = ForbiddenError if response.status_code == 403 else UnreachableError
+                    raise kind(said, remedies.for_network(said) or hint)
                 yield response
         except (OSError, urllib3.exceptions.HTTPError) as error:
             route = f" through the proxy {proxy}" if isinstance(error, ProxyError) else ""

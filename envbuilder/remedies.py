@@ -54,6 +54,22 @@ _NETWORK = {
 }
 
 
+def for_git(said: str) -> str | None:
+    """Return the next step if git failed, which no index or mirror has a part in."""
+    if re.search(r"Git executable not found|Cannot find command 'git'", said):
+        return "Install git, which a requirement from a repository needs."
+    if not re.search(
+        r"Git operation failed|git (?:clone|fetch|checkout) .*(?:did not run|exited)", said, re.S
+    ):
+        return None
+    host = re.search(r"(?:git\+|git (?:clone|fetch) [^:]*?)\w+://(?:[^/\s]*@)?([^/\s'`]+)", said)
+    place = f" on {host[1]}" if host else ""
+    return (
+        f"git could not fetch a repository{place}. Check its URL and ref, the network and proxy, "
+        "and your access to it: `git ls-remote URL` tries the same."
+    )
+
+
 def for_disk(said: str) -> str | None:
     return _first(_DISK, said)
 

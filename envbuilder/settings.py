@@ -110,6 +110,16 @@ def load_settings(
     )
 
 
+def in_any_case(folder: Path, name: str) -> Path:
+    """Return the file of that name, as a file system that ignores case would find it."""
+    pattern = "".join(f"[{letter}{letter.upper()}]" for letter in name)
+    return (
+        folder / name
+        if (folder / name).is_file()
+        else min(folder.glob(pattern), default=folder / name)
+    )
+
+
 def _check_borrowed(values: Mapping[str, str]) -> None:
     """Whoever never gave envbuild an address must be told where it found one."""
     for key, tools in (("index-url", "uv or pip"), ("conda-channel", "conda")):
@@ -135,12 +145,13 @@ def _tables(
         read_text(personal)  # A file that was named must be there.
     places: list[tuple[Path, tuple[str, ...]]] = [(personal, _KEYS)]
     if project:
-        places += [(project / name, _PROJECT_KEYS) for name in ("pyproject.toml", "envbuild.toml")]
+        names = ("pyproject.toml", "envbuild.toml")
+        places += [(in_any_case(project, name), _PROJECT_KEYS) for name in names]
     tables = []
     for path, keys in places:
         if path.is_file():
             table: Any = read_toml(path)
-            if path.name == "pyproject.toml" or "tool" in table:
+            if path.name.lower() == "pyproject.toml" or "tool" in table:
                 tools = table.get("tool", {})
                 table = tools.get("envbuild", {}) if isinstance(tools, dict) else {}
             if not isinstance(table, dict):

@@ -21,6 +21,7 @@ def check(result: process.Result, what: str) -> None:
         raise InstallError(
             f"{what} failed:\n{result.tail(30)}",
             remedies.for_disk(said)
+            or remedies.for_git(said)
             or hint
             or remedies.for_network(said)
             or "Check the network and run the command again; finished downloads are kept.",

@@ -15,12 +15,17 @@ from envbuilder.project.draft import Draft
 from envbuilder.project.model import Dependency, Project
 from envbuilder.project.package import packaging_files, read_package
 from envbuilder.project.readers.pip import PipReader
+from envbuilder.project.versions import to_minor_level
 
 _LISTS = (".txt", ".in", ".pip")
 
 
 def inputs_digest(project: Project) -> str:
-    """Of what the project asks for, and not of how its file is laid out or where it is."""
+    """Of what the project asks for, and not of how its file is laid out or where it is.
+
+    Of Poetry's alternatives only the last counts, as it does in the locks that people have.
+    """
+    union = project.python_union
 
     def line(dependency: Dependency) -> str:
         metadata = list(_metadata(dependency.requirement.url or "", project))
@@ -30,18 +35,18 @@ def inputs_digest(project: Project) -> str:
         "requirements": sorted(set(map(line, project.dependencies))),
         "constraints": sorted(set(map(line, project.constraints))),
         "conda": sorted({f"{d.name} {d.version}" for d in project.conda}),
-        "python": str(project.python),
+        "python": str(to_minor_level(union.alternatives[-1]) if union else project.python),
         "links": [[link.kind, portable(link.url, project.folder)] for link in project.links],
     }
     return digest(redact(json.dumps(inputs)))
 
 
 def _parts(dependency: Dependency, project: Project) -> list[object]:
-    requirement = dependency.requirement
+    requirement, union = dependency.requirement, dependency.union
     return [
         dependency.name,
         sorted(requirement.extras),
-        str(requirement.specifier),
+        str(union.alternatives[-1] if union else requirement.specifier),
         str(requirement.marker),
         portable(requirement.url, project.folder) if requirement.url else "",
         dependency.editable,

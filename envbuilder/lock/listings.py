@@ -1,6 +1,5 @@
 """What the indexes' own pages say about pinned packages."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -8,8 +7,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envbuilder.errors import InstallError, UnreachableError
-from envbuilder.index import File, Index
-from envbuilder.lock.model import Pin, Target
+from envbuilder.index import File, ForbiddenError, Index
+from envbuilder.lock.model import ConflictError, Pin, Target
 from envbuilder.project.model import Link
 from envbuilder.settings import Settings
 from envbuilder.threads import Threads
@@ -23,6 +22,8 @@ class Listings:
         """From the main index, and from the project's indexes and pages."""
         files = []
         for url in (self._settings.index_url, *(x.url for x in self._links if x.kind == "index")):
+            if url and url.startswith("file:"):
+                continue
             with Index(url and url.rstrip("/"), self._settings) as index:
                 files += index.files(name)
         for link in self._links:
@@ -32,15 +33,21 @@ class Listings:
                 files += [file for file in listed if _project_of(file) == name]
         return files
 
-    def check_serving(self, said: str) -> None:
+    def check_serving(self, conflict: ConflictError) -> None:
         """A resolver takes a refusal, or a wrong address, for a package that does not exist."""
-        missing = re.search(r"([\w.-]+) was not found in|distribution found for ([\w.-]+)", said)
-        url = self._settings.index_url
-        if not missing or self._settings.offline or (url and url.startswith("file:")):
+        if not conflict.missing or self._settings.offline:
+            return
+        name, url = conflict.missing[0], self._settings.index_url
+        try:
+            listed = self.files(name)
+        except ForbiddenError:
+            listed = Listings(self._settings, ()).files(name)
+            if not listed:
+                raise
+        if listed or (url and url.startswith("file:")):
             return
         with Index(url, self._settings) as index:
-            name = canonicalize_name(missing[1] or missing[2])
-            if not index.files(name) and not index.files("pip"):
+            if not index.files("pip"):
                 raise UnreachableError(
                     f"{index.url} lists neither {name} nor even pip: 404, or an empty page.",
                     "Check the index's address, which usually ends in /simple, or try again later.",

@@ -37,7 +37,7 @@ def resolve_plan(
                 )
             return Search(plan, resolver, settings, progress).run()
         except ConflictError as conflict:
-            Listings(settings, ()).check_serving(str(conflict))
+            Listings(settings, plan.project.links).check_serving(conflict)
             raise _refusal(conflict, plan) from conflict
 
 

@@ -17,6 +17,11 @@ from envbuilder.files import local_path
 from envbuilder.project.model import Link
 
 _LEGACY_MANYLINUX = ("manylinux2014", "manylinux2010", "manylinux1", "linux")
+_MISSING = re.compile(
+    r"([\w.-]+)(?:\[\S*\])? was not found in"
+    r"|(?:distribution found for|no versions? of|only the following versions of) ([\w.-]+)"
+    r"|only ([\w.-]+)\S* is available"
+)
 
 
 @dataclass(frozen=True)
@@ -166,6 +171,12 @@ class ConflictError(Exception):
         """Every word that could be a package's name, in order."""
         words = re.findall(r"[A-Za-z][\w.-]*\w", str(self))
         return list(dict.fromkeys(map(canonicalize_name, words)))
+
+    @cached_property
+    def missing(self) -> list[str]:
+        """The packages that the indexes lack, or lack at the version wanted."""
+        names = ("".join(groups) for groups in _MISSING.findall(" ".join(str(self).split())))
+        return list(dict.fromkeys(map(canonicalize_name, names)))
 
     @property
     def about_python(self) -> bool:

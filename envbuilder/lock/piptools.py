@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from envbuilder import process
+from envbuilder import process, remedies
 from envbuilder.errors import InputError, InstallError
 from envbuilder.lock import compiled
 from envbuilder.lock.listings import Listings
@@ -89,7 +89,7 @@ class PipToolsResolver:
             if result.ok:
                 return compiled.parse_pins((folder / compiled.OUTPUT).read_text("utf-8"), spec)
         said = _without_traceback(result.stderr)
-        if re.search(_NO_NETWORK, result.stderr):
+        if re.search(_NO_NETWORK, result.stderr) or remedies.for_git(result.stderr):
             raise index_failure(result, self._settings)
         if re.search(_NO_SOLUTION, result.stderr):
             # pip does not say when a release is missing only because of the Python.

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import cached_property
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -15,6 +16,7 @@ from envbuilder.lock.listings import Listings
 from envbuilder.lock.model import ConflictError, Pin, Resolver, Spec
 from envbuilder.lock.placeholders import Provided
 from envbuilder.plan.model import Plan
+from envbuilder.project.versions import without_gaps
 from envbuilder.settings import Settings
 
 _GLIBC_MINORS = range(17, 50)
@@ -74,6 +76,8 @@ class PlanResolver:
 
     def solve(self, spec: Spec) -> tuple[Spec, list[Pin]]:
         """Resolve, moving single packages past `--as-of` where the date alone is in the way."""
+        gaps = [line for line in self._gaps if line not in spec.constraints]
+        spec = replace(spec, constraints=(*spec.constraints, *gaps))
         while True:
             try:
                 return spec, self._resolver.resolve(spec)
@@ -82,6 +86,17 @@ class PlanResolver:
                 if not later:
                     raise
                 spec = replace(spec, later={**spec.later, **later})
+
+    @cached_property
+    def _gaps(self) -> list[str]:
+        """Constraints that rule out the releases between a requirement's alternatives."""
+        lines = []
+        for dependency in self._plan.requirements:
+            if alternatives := dependency.alternatives:
+                listed = {file.version.public for file in self._files(Pin(dependency.name))}
+                versions = without_gaps(dependency.requirement.specifier, alternatives, listed)
+                lines.append(f"{dependency.name}{versions}")
+        return lines
 
     def _later_dates(self, conflict: ConflictError, spec: Spec) -> dict[str, date]:
         if spec.as_of is None:

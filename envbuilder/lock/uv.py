@@ -23,6 +23,7 @@ from envbuilder.settings import Settings
 from envbuilder.shapes import shaped
 
 _GLIBC_MINORS = (17, 28, *range(31, 41))  # Those that `--python-platform` takes.
+_NO_ACCESS = re.compile(r"\b40[13] (?:Unauthorized|Forbidden)|network was disabled")
 _FILE = {"hashes?": {"sha256?": str}, "size?": int}
 _PYLOCK = {"packages?": [{"name": str, "wheels?": [_FILE], "sdist?": _FILE, "archive?": _FILE}]}
 
@@ -76,6 +77,8 @@ def index_failure(result: process.Result, settings: Settings) -> InstallError:
         return InstallError(f"Resolving failed:\n{result.tail()}", remedy)
     if settings.offline:
         return InstallError(f"The cache lacks something:\n{result.tail()}", "Drop --offline.")
+    if remedy := remedies.for_git(result.stderr):
+        return InstallError(f"A git repository could not be fetched:\n{result.tail()}", remedy)
     unreached = re.search(r"(?s)for url \((\S+)\).*\(Connect\)", result.stderr)
     proxy = unreached and proxy_for(unreached[1], settings)
     route = f" through the proxy {proxy}" if proxy else ""
@@ -158,13 +161,15 @@ class UvResolver:
         if result.ok:
             return result.stdout
         said = result.stderr[max(0, result.stderr.find("error:")) :].strip()
+        if remedies.for_git(said):
+            raise index_failure(result, self._settings)
         if built := re.search(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+))?", said):
             if not interpreter:  # The build may fail only because it ran on another Python.
                 self._pythons.get(target.python)
                 return self._compile(spec, *options)
             if "build backend" in said or "build-system" in said or "setup.py" in said:
                 raise ConflictError(said, Pin(canonicalize_name(built[1]), built[2] or ""))
-        elif "No solution found" in said and not re.search(r"40[13] |network was disabled", said):
+        elif "No solution found" in said and not _NO_ACCESS.search(said):
             raise ConflictError(re.sub(r"^.*\n\s*cause: ", "", said, count=1))
         raise index_failure(result, self._settings)
 

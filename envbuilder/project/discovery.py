@@ -1,6 +1,7 @@
 """Which file states a project's dependencies, and in which format."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +19,8 @@ _CONVENTIONAL = (
 )
 _LIKELY = re.compile(r"(?i).*(req|deps|depend|packages|spec-?file|env).*\.(txt|in|pip)|.*\.ya?ml")
 _SECONDARY = re.compile(r"(?i)(?<![a-z])(dev|docs?|tests?|lint|ci|optional|extras?)(?![a-z])")
+_FOR_CPU = re.compile(r"(?i)(?<![a-z])(cpu|no[-_]?(gpu|cuda))")
+_FOR_GPU = re.compile(r"(?i)(?<![a-z])(gpu|cuda|cu\d)")
 _DEPENDENCIES = re.compile(r"""(?mi)^[ \t]*["']?dependencies["']?[ \t]*:""")
 # Helm charts and Dart packages also have a `dependencies` key.
 _OTHER_YAML = re.compile(r"(?m)^(apiVersion|dev_dependencies|lockfileVersion):")
@@ -55,6 +58,20 @@ def dependency_files(folder: Path) -> list[Path]:
         or path.parent != folder
     ]
     return [path for path in sorted(likely, key=rank) if _declares(path, folder)]
+
+
+def file_to_read(files: list[Path], has_gpu: Callable[[], bool]) -> Path:
+    """Return the first file or, if that is for the other kind of machine, its counterpart."""
+    kinds = [_hardware(path) for path in files]
+    if not kinds[0] or not {"cpu", "gpu"} <= set(kinds):
+        return files[0]
+    return files[kinds.index("gpu" if has_gpu() else "cpu")]
+
+
+def _hardware(path: Path) -> str | None:
+    if _FOR_CPU.search(path.name):
+        return "cpu"
+    return "gpu" if _FOR_GPU.search(path.name) else None
 
 
 def _declares(path: Path, folder: Path) -> bool:

@@ -5,9 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from envbuilder.errors import InputError, redact
-from envbuilder.project.model import Action, Change, CondaDependency, Dependency, Link, Origin
+from envbuilder.project.model import (
+    Action,
+    Change,
+    CondaDependency,
+    Dependency,
+    Link,
+    Origin,
+    VersionUnion,
+)
 
 MAX_ENTRY_LENGTH = 2048
+MAX_ENTRIES = 10_000
 
 _QUOTED_LENGTH = 120
 
@@ -21,6 +30,7 @@ class Line:
     reason: str = ""
     """Why a reader put `text` in place of what is `written`; an empty `text` drops it."""
     written: str = ""
+    union: VersionUnion | None = None
 
 
 @dataclass
@@ -57,6 +67,8 @@ class Draft:
     notes: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     conda_file: bool = False
+    entries: int = field(default=0, compare=False)
+    """How many lines have been read."""
 
     def change(self, origin: Origin, action: Action, text: object, reason: str) -> None:
         self.changes.append(change(origin, action, text, reason))
@@ -80,6 +92,12 @@ def bad_line(origin: Origin, cause: str, hint: str = "Correct the line.") -> Inp
 def check_length(text: str, origin: Origin) -> None:
     if len(text) > MAX_ENTRY_LENGTH:
         raise bad_line(origin, f"an entry is over the limit of {MAX_ENTRY_LENGTH} characters")
+
+
+def check_count(count: int, origin: Origin) -> None:
+    if count > MAX_ENTRIES:
+        cause = f"the project is over the limit of {MAX_ENTRIES:,} requirements"
+        raise bad_line(origin, cause, "Check that this is the file you meant.")
 
 
 def quoted(text: str) -> str:

@@ -1,6 +1,7 @@
 """From a source to a `Project`: find the file, read it, and clean it up."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,8 +9,8 @@ from envbuilder.catalog.facts import Catalog
 from envbuilder.errors import InputError
 from envbuilder.files import read_text
 from envbuilder.project.conda_rules import add_specs
-from envbuilder.project.discovery import dependency_files, format_of
-from envbuilder.project.draft import Draft, Line, Package, relative
+from envbuilder.project.discovery import dependency_files, file_to_read, format_of
+from envbuilder.project.draft import Draft, Line, Package, check_count, relative
 from envbuilder.project.local import resolve_paths
 from envbuilder.project.model import Origin, Project, Recipe
 from envbuilder.project.package import (
@@ -41,10 +42,16 @@ class Selection:
     """None installs it only if its file or its recipe says so."""
 
 
-def load_project(source: Source, selection: Selection, catalog: Catalog) -> Project:
+def load_project(
+    source: Source,
+    selection: Selection,
+    catalog: Catalog,
+    has_gpu: Callable[[], bool] = lambda: True,
+) -> Project:
+    """Read a project. `has_gpu` is asked only if it has a file for the CPU and one for a GPU."""
     draft, recipe = Draft(source.folder or Path.cwd()), source.recipe
     family = catalog.policy.family
-    file = _chosen_file(source, selection, draft)
+    file = _chosen_file(source, selection, draft, has_gpu)
     package = _read(file, draft, family) if file else None
     if recipe and not file:
         draft.dependencies += recipe.requirements
@@ -57,7 +64,7 @@ def load_project(source: Source, selection: Selection, catalog: Catalog) -> Proj
     resolve_paths(draft, family)
     clean(draft, catalog)
 
-    python, python_origin = stated_python(draft, source.folder)
+    python, python_origin, python_union = stated_python(draft, source.folder)
     project = Project(
         name=source.name,
         folder=source.folder,
@@ -67,6 +74,7 @@ def load_project(source: Source, selection: Selection, catalog: Catalog) -> Proj
         conda=tuple(draft.conda),
         python=python,
         python_origin=python_origin,
+        python_union=python_union,
         links=tuple(draft.links),
         changes=tuple(sorted(draft.changes, key=lambda c: (c.origin.file, c.origin.line))),
         notes=tuple(dict.fromkeys(draft.notes)),
@@ -76,7 +84,9 @@ def load_project(source: Source, selection: Selection, catalog: Catalog) -> Proj
     return _with_recipe(project, recipe) if recipe else project
 
 
-def _chosen_file(source: Source, selection: Selection, draft: Draft) -> Path | None:
+def _chosen_file(
+    source: Source, selection: Selection, draft: Draft, has_gpu: Callable[[], bool]
+) -> Path | None:
     if selection.file:
         in_project = draft.root / selection.file
         path = in_project if os.path.lexists(in_project) else selection.file.absolute()
@@ -84,11 +94,12 @@ def _chosen_file(source: Source, selection: Selection, draft: Draft) -> Path | N
     if source.file:
         return source.file
     files = dependency_files(source.folder) if source.folder else []
-    if ignored := ", ".join(relative(path, draft.root) for path in files[1:]):
-        read = relative(files[0], draft.root)
-        draft.notes.append(f"Read {read} and ignored {ignored}; --file chooses another.")
     if files:
-        return files[0]
+        chosen = file_to_read(files, has_gpu)
+        if ignored := ", ".join(relative(path, draft.root) for path in files if path != chosen):
+            read = relative(chosen, draft.root)
+            draft.notes.append(f"Read {read} and ignored {ignored}; --file chooses another.")
+        return chosen
     flagged = (
         selection.packages or selection.extras or selection.groups or selection.install_project
     )
@@ -110,7 +121,7 @@ def _read(path: Path, draft: Draft, family: list[str]) -> Package | None:
         reader.read_file(path, text)
         return None
     if kind == "packaging":
-        siblings = packaging_files(path.parent) if path.name in PACKAGING_FILES else []
+        siblings = packaging_files(path.parent) if path.name.lower() in PACKAGING_FILES else []
         package = read_package(dict.fromkeys([path, *siblings]), draft.root)
         draft.python = package.python
         reader.read([*package.options, *base_lines(package)], path.parent)
@@ -123,6 +134,7 @@ def _read(path: Path, draft: Draft, family: list[str]) -> Package | None:
     else:
         conda, pip = [line for line in logical_lines(text, name) if line.text != "@EXPLICIT"], []
     draft.conda_file = True
+    check_count(len(conda), Origin(name))
     add_specs([parse_spec(line) for line in conda], draft, family)
     reader.read(pip, path.parent)
     return None

@@ -34,6 +34,15 @@ class Change:
 
 
 @dataclass(frozen=True)
+class VersionUnion:
+    """Poetry's `||`, which PEP 440 cannot always state."""
+
+    alternatives: tuple[SpecifierSet, ...]
+    span: SpecifierSet
+    """Admits all that they do, and perhaps some versions between them."""
+
+
+@dataclass(frozen=True)
 class Dependency:
     """A package for pip. A local folder or file has a `file://` URL."""
 
@@ -44,10 +53,17 @@ class Dependency:
     """It imports torch to build, so it waits for the third phase."""
     named: bool = True
     """False when the name is a guess from the URL, which a resolver must then be given alone."""
+    union: VersionUnion | None = None
 
     @property
     def name(self) -> str:
         return canonicalize_name(self.requirement.name)
+
+    @property
+    def alternatives(self) -> tuple[SpecifierSet, ...]:
+        """Those of its union, unless a flag or a rule has given it other versions since."""
+        union = self.union
+        return union.alternatives if union and union.span == self.requirement.specifier else ()
 
 
 @dataclass(frozen=True)
@@ -108,6 +124,7 @@ class Project:
     conda: tuple[CondaDependency, ...] = ()
     python: SpecifierSet = field(default_factory=SpecifierSet)
     python_origin: Origin | None = None
+    python_union: VersionUnion | None = None
     links: tuple[Link, ...] = ()
     changes: tuple[Change, ...] = ()
     notes: tuple[str, ...] = ()

@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 
 from envbuilder.errors import InputError, did_you_mean
 from envbuilder.project.draft import Line, Package, bad_line, quoted, relative
+from envbuilder.settings import in_any_case
 
 PACKAGING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
@@ -16,7 +17,8 @@ _WITH_EXTRAS = re.compile(r"([\w.-]+)\s*\[([^\]]*)\]\s*")
 
 
 def packaging_files(folder: Path) -> list[Path]:
-    return [folder / name for name in PACKAGING_FILES if (folder / name).is_file()]
+    paths = [in_any_case(folder, name) for name in PACKAGING_FILES]
+    return [path for path in paths if path.is_file()]
 
 
 def read_packaging_file(path: Path, root: Path) -> Package:

@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from envbuilder.errors import InputError
 from envbuilder.files import read_text
 from envbuilder.project.draft import Draft, Line, bad_line, quoted
-from envbuilder.project.model import Origin
+from envbuilder.project.model import Origin, VersionUnion
 from envbuilder.project.package import packaging_files, read_package
 from envbuilder.project.readers.pip import logical_lines
 from envbuilder.project.versions import overlap, to_minor_level, translated
@@ -16,16 +16,18 @@ from envbuilder.project.versions import overlap, to_minor_level, translated
 _PIN_FILE = ".python-version"
 
 
-def stated_python(draft: Draft, folder: Path | None) -> tuple[SpecifierSet, Origin | None]:
+def stated_python(
+    draft: Draft, folder: Path | None
+) -> tuple[SpecifierSet, Origin | None, VersionUnion | None]:
     """What the file that was read says, else the packaging files; `.python-version` narrows it."""
     line = draft.python or (_of_package(folder) if folder else None)
     versions, origin = (_loosened(line, draft), line.origin) if line else (SpecifierSet(), None)
     pin = _pin(folder / _PIN_FILE, draft) if folder else None
     if pin and overlap(versions, SpecifierSet(pin.text)):
-        return _loosened(pin, draft), pin.origin
+        return _loosened(pin, draft), pin.origin, None
     if pin:
         draft.change(pin.origin, "dropped", pin.written, f"{origin} asks for Python {versions}")
-    return versions, origin if versions else None
+    return versions, origin if versions else None, line.union if line else None
 
 
 def _of_package(folder: Path) -> Line | None:

@@ -18,6 +18,7 @@ _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
 _URL = re.compile(r"(?i)(?:(?:git|hg|svn|bzr)\+\w+|https?|git)://(?![-/])|(?:git\+)?file:")
 _NAMED = re.compile(rf"({_NAME}\s*(?:\[[^\]]*\])?)\s*@\s*(.+)", re.ASCII)
 _SCP = re.compile(r"git\+([\w.-]+@[\w.-]+):")
+_GIT_PROTOCOL = re.compile(r"(?i)^(?:git\+)?git://([^/]*?)(?::9418)?(?=/|$)")
 _ARCHIVE = re.compile(r"(?i)\.(whl|zip|tgz|tar(\.(gz|bz2|xz))?)$")
 _EXTRAS = re.compile(r"(.*?)(\[[^\[\]]*\])?")
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
@@ -139,7 +140,10 @@ def _located(name: str, target: str, line: Line, draft: Draft) -> Dependency:
         path = local_path(target) or Path(target.replace("\\", "/").replace("\0", ""))
         # Not `resolve`: a link in the project keeps the name that the project gave it.
         target = Path(os.path.normpath(draft.root / path)).as_uri()
-    target = re.sub(r"^git://", "git+git://", target)
+    if _GIT_PROTOCOL.match(target):
+        target = _GIT_PROTOCOL.sub(r"git+https://\1", target)
+        reason = "uv, like most hosts, no longer speaks the git:// protocol; read as https"
+        draft.change(line.origin, "rewritten", line.text, reason)
     release = archive_release(target) if target.endswith(".whl") else None
     name = name or (
         re.split(r"==|-(?=\d+\.)", eggs[0])[0] if eggs else release[0] if release else ""

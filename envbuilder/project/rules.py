@@ -9,10 +9,10 @@ from packaging.specifiers import SpecifierSet
 
 from envbuilder.catalog.facts import Catalog
 from envbuilder.project.draft import Draft, Line
-from envbuilder.project.model import Dependency, Link, Origin
+from envbuilder.project.model import Dependency, Link, Origin, VersionUnion
 from envbuilder.project.requirement import altered, archive_release
 from envbuilder.project.tables import names, reason_to_drop, table
-from envbuilder.project.versions import admits_from, is_frozen
+from envbuilder.project.versions import admits_from, is_frozen, without_gaps
 
 DEFERRED = "it imports torch to build, so it is built after torch is installed"
 
@@ -46,6 +46,7 @@ class _Rules:
             self._runtime,
             self._torch_url,
             self._torch_label,
+            self._torch_union,
             self._other_system,
             self._repeated,
             self._extension if installed else self._as_constraint,
@@ -133,6 +134,18 @@ class _Rules:
             return dependency
         versions = SpecifierSet(",".join(clauses))
         return self._rewrite(dependency, "the build is chosen again", specifier=versions)
+
+    def _torch_union(self, dependency: Dependency) -> Dependency:
+        """Rule out the releases between alternatives now, since torch is chosen with no index."""
+        union = dependency.union
+        if union is None or dependency.name != "torch":
+            return dependency
+        public = [SpecifierSet(re.sub(r"\+[\w.]+", "", str(one))) for one in union.alternatives]
+        releases = sorted({str(build.torch) for build in self._catalog.builds})
+        versions = without_gaps(union.span, public, releases)
+        return replace(
+            altered(dependency, specifier=versions), union=VersionUnion(tuple(public), versions)
+        )
 
     def _other_system(self, dependency: Dependency) -> Dependency:
         system = table("packages")["only-on"].get(dependency.name)

@@ -1,12 +1,14 @@
 """Version constraints: other tools' syntax, and questions that `packaging` does not answer."""
 
 import re
+from collections.abc import Iterable, Sequence
 
 from packaging.specifiers import SpecifierSet
 
 from envbuilder.project.draft import MAX_ENTRY_LENGTH
 
 _CLAUSE = re.compile(r"\s*(===|[<>=!~]=|[<>=^~]|)\s*v?(\d[\w.+!*]*|\*)\s*,?")
+_MOST_SERIES = 50
 
 
 def is_frozen(versions: SpecifierSet) -> bool:
@@ -22,8 +24,38 @@ def overlap(first: SpecifierSet, second: SpecifierSet) -> bool:
     return not (first & second).is_unsatisfiable()
 
 
+def without_gaps(
+    span: SpecifierSet, alternatives: Sequence[SpecifierSet], versions: Iterable[str]
+) -> SpecifierSet:
+    """Rule out of the span those versions, or series such as `3.9.*`, that no alternative admits.
+
+    PEP 440 has no "or", so this is how a union is written.
+    """
+    for version in versions:
+        release = SpecifierSet(f"=={version}")
+        if overlap(span, release) and not any(overlap(one, release) for one in alternatives):
+            span &= SpecifierSet(f"!={version}")
+    return span
+
+
+def series_between(alternatives: Sequence[SpecifierSet]) -> list[str]:
+    """Return the major and minor series that can lie between the alternatives."""
+    named = sorted(
+        (int(match[1]), int(match[2] or 0))
+        for alternative in alternatives
+        for clause in alternative
+        if (match := re.match(r"(\d{1,9})(?:\.(\d{1,9}))?", clause.version))
+    )
+    if not named:
+        return []
+    series = [f"{major}.*" for major in range(named[0][0], named[-1][0])[:_MOST_SERIES]]
+    for major, highest in dict(named).items():
+        series += [f"{major}.{minor}.*" for minor in range(highest)[:_MOST_SERIES]]
+    return series
+
+
 def translated(text: str) -> SpecifierSet | None:
-    """A constraint of conda or Poetry in PEP 440, or None if it has no such form.
+    """A constraint of conda, or on Python, in PEP 440, or None if it has no such form.
 
     PEP 440 has no "or", so of several alternatives the last is taken, which is the newest.
     """

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -12,8 +13,10 @@ from packaging.utils import canonicalize_name
 from envbuilder.catalog.store import staleness_hint
 from envbuilder.errors import InputError
 from envbuilder.lock.choice import choose
+from envbuilder.lock.inputs import inputs_digest
+from envbuilder.lock.shelf import Shelf
 from envbuilder.machine.describe import Description
-from envbuilder.plan.model import Backend, Plan, Question, Wishes
+from envbuilder.plan.model import Backend, Plan, Question, Wishes, wanted_gpus
 from envbuilder.plan.planner import make_plan
 from envbuilder.progress import Progress
 from envbuilder.project.adapt import for_backend
@@ -89,7 +92,9 @@ def prepare(
     context = Context.load(request.flags, progress, source.folder or Path.cwd())
     settings, catalog = context.settings, context.catalog
 
-    project = _with_extensions(load_project(source, request.selection, catalog), request.extensions)
+    has_gpu = partial(_has_gpu, context, request, source, locking=not machines)
+    project = load_project(source, request.selection, catalog, has_gpu)
+    project = _with_extensions(project, request.extensions)
     if hint := staleness_hint(catalog, date.today()):
         project = replace(project, notes=(*project.notes, hint))
     conda = settings.backend == "conda" or (settings.backend is None and project.conda_file)
@@ -111,6 +116,27 @@ def prepare(
         for_backend(project, backend, dated=bool(wishes.as_of)), about, wishes, catalog
     )
     return Task(context, source, question, interpreter, request, project)
+
+
+def _has_gpu(context: Context, request: Request, source: Source, *, locking: bool) -> bool:
+    """Return whether the project's file for a GPU applies, and not its file for the CPU."""
+    settings, description = context.settings, request.description
+    if locking and not description:
+        # With no machine named, the targets and locks count, wherever the command runs.
+        description = replace(description, target=tuple(settings.targets))
+        for_gpu = load_project(source, request.selection, context.catalog)
+        for stored in Shelf.of(for_gpu).locks():
+            made = stored.manifest
+            fitted = for_backend(
+                for_gpu, "conda" if made.backend == "conda" else "venv", dated=bool(made.as_of)
+            )
+            if made.inputs == inputs_digest(fitted):
+                return True
+    label = parse.parse_torch(settings.torch)[1]
+    variant = parse.parse_variant(settings.variant or label, context.catalog)
+    if variant:
+        return variant != "cpu"
+    return any(gpu.vendor != "apple" for _, gpu in wanted_gpus(context.machines(description), ""))
 
 
 def _clone(source: Source, request: Request, progress: Progress, into: Path) -> Source:

@@ -95,7 +95,7 @@ def test_uv_sources(load, folder):
         ('"1.2"', "a==1.2"),
         ('"*"', "a"),
         ('">= 1, != 1.5.*"', "a!=1.5.*,>=1"),
-        ('"^1 || ^2"', "a<3,>=2"),
+        ('"^1 || ^2"', "a<3,>=1"),
         ('{ version = "1.*", extras = ["x"] }', "a[x]==1.*"),
         ('[{ version = "1", python = "<3.9" }]', 'a==1; python_version < "3.9"'),
         ('{ git = "https://example.org/a", rev = "f00" }', "a @ git+https://example.org/a@f00"),

@@ -4,12 +4,13 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from envbuilder.errors import did_you_mean
 from envbuilder.files import local_path, read_text
-from envbuilder.project.draft import Draft, Line, bad_line, quoted, relative
+from envbuilder.project.draft import Draft, Line, bad_line, check_count, quoted, relative
 from envbuilder.project.model import Action, Link, Origin
 from envbuilder.project.requirement import expand_variables, parse_dependency, plain
 
@@ -68,6 +69,8 @@ class PipReader:
     def read(self, lines: Iterable[Line], folder: Path, *, constraints: bool = False) -> None:
         """Read lines whose includes are relative to `folder`."""
         for line in lines:
+            self._draft.entries += 1
+            check_count(self._draft.entries, line.origin)
             if line.reason:
                 action: Action = "rewritten" if line.text else "dropped"
                 self._draft.change(line.origin, action, line.written, line.reason)
@@ -86,6 +89,7 @@ class PipReader:
 
     def _add(self, text: str, line: Line, constraint: bool, editable: bool) -> None:
         dependency = parse_dependency(text.strip(), line, self._draft, editable=editable)
+        dependency = replace(dependency, union=line.union)
         (self._draft.constraints if constraint else self._draft.dependencies).append(dependency)
 
     def _apply(self, option: str, value: str, line: Line, folder: Path, constraints: bool) -> None:

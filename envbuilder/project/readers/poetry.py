@@ -6,9 +6,11 @@ import shlex
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from envbuilder.project.draft import Line, Package, bad_line, quoted
+from envbuilder.project.draft import Line, Package, bad_line, check_count, quoted
+from envbuilder.project.model import VersionUnion
+from envbuilder.project.readers.poetry_versions import alternatives, span
 from envbuilder.project.readers.toml import Document, Keys
-from envbuilder.project.versions import translated
+from envbuilder.project.versions import series_between, without_gaps
 
 _POETRY = ("tool", "poetry")
 
@@ -16,10 +18,11 @@ _POETRY = ("tool", "poetry")
 def read_poetry(document: Document) -> Package:
     package = Package(name=document.line(*_POETRY, "name").text)
     by_name: dict[str, list[Line]] = {}
-    for name in document.get(dict, *_POETRY, "dependencies"):
+    for name in _names(document, (*_POETRY, "dependencies")):
         keys = (*_POETRY, "dependencies", name)
         if name.lower() == "python":
-            package.python = Line(str(_versions(document.line(*keys))), document.origin(*keys))
+            versions, union = _versions(document.line(*keys))
+            package.python = Line(str(versions), document.origin(*keys), union=union)
             continue
         for entry in document.one_or_many(*keys):
             line = _line(document, name, entry)
@@ -57,10 +60,16 @@ def location(document: Document, keys: Keys) -> str | None:
     return text("path") or text("file") or None
 
 
+def _names(document: Document, keys: Keys) -> list[str]:
+    names = list(document.get(dict, *keys))
+    check_count(len(names), document.origin(*keys))
+    return names
+
+
 def _lines(document: Document, keys: Keys) -> list[Line]:
     return [
         _line(document, name, entry)
-        for name in document.get(dict, *keys)
+        for name in _names(document, keys)
         for entry in document.one_or_many(*keys, name)
     ]
 
@@ -74,14 +83,15 @@ def _line(document: Document, name: str, keys: Keys) -> Line:
     extras = ",".join(line.text for line in document.lines(*keys, "extras"))
     target = location(document, keys)
     text = f"{name}[{extras}]" if extras else name
-    text += f" @ {target}" if target else str(_versions(stated))
+    versions, union = (SpecifierSet(), None) if target else _versions(stated)
+    text += f" @ {target}" if target else str(versions)
     if document.raw(*keys, "develop") is True and target:
         text = f"-e {text}"
     if markers := _markers(document, keys):
         text += f" ; {' and '.join(markers)}"
-    if "|" in stated.text:
-        reason = f"pip cannot state alternatives; read as {text}"
-        return Line(text, origin, reason, f"{name} {stated.text}")
+    if union:
+        reason = f"pip cannot state alternatives; read as {text}, less any release between them"
+        return Line(text, origin, reason, f"{name} {stated.text}", union)
     return Line(text, origin)
 
 
@@ -91,15 +101,27 @@ def _markers(document: Document, keys: Keys) -> list[str]:
         markers.append(f"({stated})")
     if platform := document.line(*keys, "platform").text:
         markers.append(f"sys_platform == '{platform}'")
-    for clause in sorted(_versions(document.line(*keys, "python")), key=str):
-        has_patch = clause.version.removesuffix(".*").count(".") > 1
-        variable = "python_full_version" if has_patch else "python_version"
-        markers.append(f"{variable} {clause.operator} '{clause.version}'")
+    pythons = [_python_marker(one) for one in alternatives(document.line(*keys, "python"))]
+    if all(pythons):
+        markers.append(f"({' or '.join(pythons)})" if pythons[1:] else pythons[0])
     return markers
 
 
-def _versions(line: Line) -> SpecifierSet:
-    versions = translated(line.text)
-    if versions is None:
-        raise bad_line(line.origin, f"{quoted(line.text)} is not a version constraint")
-    return versions
+def _python_marker(versions: SpecifierSet) -> str:
+    markers = []
+    for clause in sorted(versions, key=str):
+        has_patch = clause.version.removesuffix(".*").count(".") > 1
+        variable = "python_full_version" if has_patch else "python_version"
+        markers.append(f"{variable} {clause.operator} '{clause.version}'")
+    return " and ".join(markers)
+
+
+def _versions(line: Line) -> tuple[SpecifierSet, VersionUnion | None]:
+    choices = alternatives(line)
+    if len(choices) == 1:
+        return choices[0], None
+    try:
+        versions = without_gaps(span(choices), choices, series_between(choices))
+    except ValueError:
+        raise bad_line(line.origin, f"{quoted(line.text)} is not a version constraint") from None
+    return versions, VersionUnion(choices, versions)
