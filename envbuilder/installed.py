@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from envbuilder.shapes import SYSTEM_TEXT, fits
+from envbuilder.shapes import SYSTEM_TEXT
 
 SITE_PACKAGES = "Lib/site-packages" if os.name == "nt" else "lib/python3*/site-packages"
 
@@ -31,6 +31,12 @@ class Distribution:
     listing: Path
     """The file that lists the others: a `RECORD`, or a JSON file in `conda-meta`."""
     files: tuple[ListedFile, ...]
+    depends: tuple[str, ...] = ()
+    """A conda package's dependencies, as conda writes them."""
+
+    def metadata(self, name: str) -> str:
+        """Return the text of a file in a wheel's `.dist-info` folder, or an empty one."""
+        return _read(self.listing.with_name(name)).decode(errors="replace")
 
 
 def site_folders(prefix: Path) -> list[Path]:
@@ -41,19 +47,51 @@ def site_folders(prefix: Path) -> list[Path]:
 def read_distributions(prefix: Path) -> list[Distribution]:
     """Read what pip, uv and conda have installed. One whose list is damaged has no files."""
     prefix = prefix.absolute()
-    found = []
+    found: list[Distribution] = []
     for site in site_folders(prefix):
-        for info in sorted(site.glob("*.dist-info")):
-            name, _, version = info.stem.partition("-")
-            files = tuple(_wheel_files(info))
-            found.append(
-                Distribution("wheel", canonicalize_name(name), version, info / "RECORD", files)
-            )
+        found += _wheels(site)
+    return [*found, *_conda_packages(prefix)]
+
+
+def read_site(site: Path) -> list[Distribution]:
+    """Read the wheels in any folder of packages, and those of the conda prefix around it."""
+    prefixes = site.parents[1:2] if os.name == "nt" else site.parents[2:3]
+    return [*_wheels(site), *(package for p in prefixes for package in _conda_packages(p))]
+
+
+def versions_in(folder: Path) -> dict[str, str]:
+    """Return the version of each package in a folder of the import path, however it got there."""
+    try:
+        entries = [folder, *sorted(folder.iterdir())]
+    except OSError:
+        entries = [folder]  # An egg may be a zip file.
+    versions: dict[str, str] = {}
+    for entry in entries:
+        if entry.suffix in (".dist-info", ".egg-info", ".egg"):
+            name, version = (*entry.stem.split("-"), "")[:2]
+            # An uninstallation that was cut short may leave the folder behind.
+            if entry.suffix != ".dist-info" or os.path.isfile(entry / "METADATA"):  # noqa: PTH113
+                versions[canonicalize_name(name)] = version
+    return versions
+
+
+def _wheels(site: Path) -> Iterator[Distribution]:
+    for info in sorted(site.glob("*.dist-info")):
+        name, _, version = info.stem.partition("-")
+        files = tuple(_wheel_files(info))
+        yield Distribution("wheel", canonicalize_name(name), version, info / "RECORD", files)
+
+
+def _conda_packages(prefix: Path) -> Iterator[Distribution]:
     for listing in sorted(prefix.glob("conda-meta/*-*-*.json")):
         name, version, _build = listing.stem.rsplit("-", 2)
-        files = tuple(_conda_files(listing, prefix))
-        found.append(Distribution("conda", name, version, listing, files))
-    return found
+        try:
+            document = json.loads(_read(listing))
+            files = tuple(_conda_files(document, prefix))
+            depends = tuple(line for line in document.get("depends", ()) if isinstance(line, str))
+        except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+            files, depends = (), ()
+        yield Distribution("conda", name, version, listing, files, depends)
 
 
 def _wheel_files(info: Path) -> Iterator[ListedFile]:
@@ -61,25 +99,27 @@ def _wheel_files(info: Path) -> Iterator[ListedFile]:
         rows = list(csv.reader(os.fsdecode(_read(info / "RECORD")).splitlines()))
     except (csv.Error, UnicodeDecodeError):
         return
-    site = f"{info.parent}{os.sep}"
+    site = f"{os.path.normpath(info.parent)}{os.sep}"
     for row in rows:
         if len(row) == 3 and row[0] and "\0" not in row[0]:
             is_size = row[2].isascii() and row[2].isdecimal() and len(row[2]) < 20
-            yield ListedFile(os.path.normpath(site + row[0]), int(row[2]) if is_size else None)
+            yield ListedFile(_joined(site, row[0]), int(row[2]) if is_size else None)
 
 
-def _conda_files(listing: Path, prefix: Path) -> Iterator[ListedFile]:
-    try:
-        document = json.loads(_read(listing))
-        details = document.get("paths_data", {}).get("paths", ())
-        sizes = {entry["_path"]: entry.get("size_in_bytes") for entry in details}
-        names = [name for name in document["files"] if fits(name, SYSTEM_TEXT)]
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
-        return
-    for name in names:
+def _conda_files(document: Any, prefix: Path) -> Iterator[ListedFile]:
+    details = document.get("paths_data", {}).get("paths", ())
+    sizes = {entry["_path"]: entry.get("size_in_bytes") for entry in details}
+    folder = f"{os.path.normpath(prefix)}{os.sep}"
+    for name in document["files"]:
+        if not isinstance(name, str) or not SYSTEM_TEXT.fullmatch(name):
+            continue
         size = sizes.get(name)
-        path = os.path.normpath(f"{prefix}{os.sep}{name}")
-        yield ListedFile(path, size if isinstance(size, int) else None)
+        yield ListedFile(_joined(folder, name), size if isinstance(size, int) else None)
+
+
+def _joined(folder: str, name: str) -> str:
+    is_plain = os.sep == "/" and "./" not in name and name[:1] != "/" and name[-1:] not in "./"
+    return folder + name if is_plain else os.path.normpath(folder + name)
 
 
 def _read(path: Path) -> bytes:

@@ -1,0 +1,274 @@
+"""Checking that an environment is whole: in its place, with every requirement and every file.
+
+Nothing is imported from it, and no record is needed. docs/integrity.md says what fails and what
+only warns.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from envbuilder import process
+from envbuilder.installed import Distribution, versions_in
+from envbuilder.project.conda_names import pypi_name
+from envbuilder.shapes import DOTTED, SYSTEM_TEXT, Either, shaped_json
+from envbuilder.verify.defect import Defect, listed, warning
+from envbuilder.verify.packages import Packages, exemptions, requirements, size_of
+from envbuilder.verify.report import Check
+from envbuilder.verify.runner import Subject
+
+LOCATION, REQUIREMENTS, FILES = "location", "requirements", "package files"
+
+_MARK = "envbuild-python "
+# `-c` puts the working folder on the path, and a project's own json.py must not run.
+_DESCRIBE = f"""
+import sys
+sys.path[:] = [entry for entry in sys.path if entry]
+import json, platform, sysconfig
+print("\\n{_MARK}" + json.dumps(dict(
+    prefix=sys.prefix,
+    path=sys.path,
+    version="%d.%d.%d" % sys.version_info[:3],
+    machine=platform.machine(),
+    libdir=sysconfig.get_config_var("LIBDIR"),
+)))
+"""
+_DESCRIPTION = {
+    "prefix": SYSTEM_TEXT,
+    "path": [SYSTEM_TEXT],
+    "version": DOTTED,
+    "machine": str,
+    "libdir": Either(None, SYSTEM_TEXT),
+}
+_CODE = re.compile(r"\.(py|pyd|dll|dylib|so(\.\d+)*)$")
+_ACTIVATION = re.compile(r"(?m)^\s*(?:export )?VIRTUAL_ENV=(.+)")
+_BATCH_ACTIVATION = re.compile(r'(?:VIRTUAL_ENV=|%%i in \(")([A-Za-z]:\\[^"\r\n]*)')
+# A path that is long or has a space cannot stand after `#!`, so the next line runs it.
+_SHEBANG = re.compile(r"""#!(?:/bin/sh\n'''exec' )?["']?(/.*?)/bin/python""")
+
+
+@dataclass(frozen=True)
+class _Python:
+    prefix: Path
+    path: list[Path]
+    markers: dict[str, str]
+    libdir: str | None
+
+
+def check_integrity(subject: Subject, facts: Mapping[str, Any]) -> list[Check]:
+    """Check the environment's place, requirements and files. `facts` are the probe's."""
+    python = _describe(subject) if "site_packages" in facts else None
+    if not python:  # The probe reports a Python that does not start.
+        return []
+    packages = Packages(Path(facts["site_packages"]))
+    return [
+        *_check_location(python),
+        *_check_requirements(packages, python),
+        *_check_files(packages, python.prefix),
+    ]
+
+
+def _describe(subject: Subject) -> _Python | None:
+    command = (subject.python, "-c", _DESCRIBE)
+    result = process.run(command, env=subject.variables, timeout=subject.time_limit)
+    line = result.stdout.partition(_MARK)[2].partition("\n")[0]
+    try:
+        said = shaped_json(line, _DESCRIPTION)
+    except ValueError:
+        return None
+    markers = {
+        "python_version": said["version"].rpartition(".")[0],
+        "python_full_version": said["version"],
+        "implementation_version": said["version"],
+        "platform_machine": said["machine"],
+    }
+    return _Python(Path(said["prefix"]), list(map(Path, said["path"])), markers, said["libdir"])
+
+
+def _check_location(python: _Python) -> list[Check]:
+    prefix = python.prefix
+    if not _is_environment(prefix):
+        return []
+    for what, place in _recorded_places(python):
+        if not (os.path.exists(place) and prefix.samefile(place)):  # noqa: PTH110 - never raises
+            detail = f"the environment is in {prefix}, and {what} still names {place}"
+            return [Defect(LOCATION, "cpu", "failed", detail, kind="moved")]
+    return [Check(LOCATION, "cpu", "passed", "its scripts lead to this environment")]
+
+
+def _is_environment(folder: Path) -> bool:
+    marks = (folder / "pyvenv.cfg", folder / "conda-meta")
+    return any(map(os.path.exists, marks))
+
+
+def _recorded_places(python: _Python) -> Iterator[tuple[str, Path]]:
+    """Yield each file that holds the environment's absolute path, with that path."""
+    prefix = python.prefix
+    for value in _ACTIVATION.findall(_start_of(prefix / "bin" / "activate", 2**16)):
+        try:
+            words = shlex.split(value)
+        except ValueError:
+            continue
+        if words and words[0].startswith("/"):  # A relocatable one works its place out.
+            yield "its activation script", Path(words[0])
+    for value in _BATCH_ACTIVATION.findall(_start_of(prefix / "Scripts" / "activate.bat", 2**16)):
+        yield "its activation script", Path(value)
+    # conda writes the prefix into Python's own configuration; conda-pack puts a placeholder back.
+    is_conda = os.name != "nt" and (prefix / "conda-meta").is_dir()
+    if is_conda and python.libdir and "placehold" not in python.libdir:
+        yield "conda's Python", Path(python.libdir).parent
+    for script in sorted(prefix.glob("bin/*")):
+        text = _start_of(script, 1024)
+        match = _SHEBANG.match(text)
+        # Installers write the launchers. Any other script may name whichever Python it likes.
+        if match and len(text) < 1024 and "sys.exit(" in text:
+            place = Path(match[1].replace("'\"'\"'", "'").replace("'\\''", "'"))
+            if _is_environment(place) or not os.path.exists(place / "bin"):  # noqa: PTH110
+                yield f"bin/{script.name}", place
+
+
+def _start_of(path: Path, size: int) -> str:
+    try:
+        if path.is_symlink() or not path.is_file():
+            return ""
+        with path.open("rb") as stream:
+            return os.fsdecode(stream.read(size)).replace("\0", "")
+    except (OSError, UnicodeDecodeError):
+        return ""
+
+
+def _check_requirements(packages: Packages, python: _Python) -> list[Check]:
+    versions: dict[str, str] = {}  # From the user's site and the system's too.
+    for folder in reversed(python.path):
+        versions |= versions_in(folder)
+    from_conda = {canonicalize_name(pypi_name(name) or name) for name in packages.conda_names}
+    missing, doubts, for_pip, for_conda = [], [], [], []
+    for package, requirement in _requirements(packages.wheels, python.markers):
+        name = canonicalize_name(requirement.name)
+        said = f"{package.name} requires {name}{requirement.specifier}"
+        if name in versions:
+            if not _admits(requirement, versions[name]):
+                doubts.append(f"{said}, and {versions[name]} is installed")
+        elif name in from_conda:
+            continue
+        elif other := packages.substitute_for(name):
+            doubts.append(f"{said}, and {other} takes its place")
+        else:
+            missing.append(said)
+            extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+            for_pip.append(f"{name}{extras}{requirement.specifier}")
+    for package, needed in _conda_requirements(packages):
+        name = canonicalize_name(pypi_name(needed) or needed)
+        if name not in versions and not packages.substitute_for(name):
+            missing.append(f"{package.name} requires {needed}")
+            for_conda.append(needed)
+
+    if missing:
+        detail = f"not installed: {listed(missing)}"
+        wheels, conda = tuple(dict.fromkeys(for_pip)), tuple(dict.fromkeys(for_conda))
+        return [
+            Defect(REQUIREMENTS, "cpu", "failed", detail, kind="unmet", wheels=wheels, conda=conda)
+        ]
+    if doubts:
+        return [warning(REQUIREMENTS, "cpu", listed(doubts))]
+    count = len(packages.wheels) + len(packages.conda)
+    return [Check(REQUIREMENTS, "cpu", "passed", f"met for {count} packages")]
+
+
+def _requirements(
+    wheels: Sequence[Distribution], markers: Mapping[str, str]
+) -> Iterator[tuple[Distribution, Requirement]]:
+    """Yield what each package requires here, and what the extras that others ask of it require."""
+    by_name = {package.name: package for package in wheels}
+    waiting = [(name, "") for name in by_name]
+    seen = set(waiting)
+    while waiting:
+        name, extra = waiting.pop(0)
+        for requirement in requirements(by_name[name], markers, extra):
+            yield by_name[name], requirement
+            other = canonicalize_name(requirement.name)
+            for wanted in ((other, wanted) for wanted in sorted(requirement.extras)):
+                if other in by_name and wanted not in seen:
+                    seen.add(wanted)
+                    waiting.append(wanted)
+
+
+def _conda_requirements(packages: Packages) -> Iterator[tuple[Distribution, str]]:
+    """Yield the dependencies that conda has not installed. Their versions are conda's to judge."""
+    for package in packages.conda:
+        for specification in package.depends:
+            name = re.split(r"[ <>=!~\[]", specification)[0]
+            is_conditional = "when=" in specification or ";" in specification
+            # `__glibc` and its like stand for the machine, and conda adds pip to Python's list.
+            is_implied = name.startswith("__") or (package.name, name) == ("python", "pip")
+            if name not in packages.conda_names and not is_conditional and not is_implied:
+                yield package, name
+
+
+def _admits(requirement: Requirement, version: str) -> bool:
+    try:
+        return requirement.specifier.contains(Version(version), prereleases=True)
+    except ValueError:  # Nothing can be said of a version that has no meaning.
+        return True
+
+
+def _check_files(packages: Packages, prefix: Path) -> list[Check]:
+    places = (f"{packages.site}{os.sep}", f"{prefix / 'bin'}{os.sep}")
+    broken, whole, doubts = [], set(), []
+    for package in packages:
+        lost = list(_lost_files(package, packages.empty_files, prefix))
+        if code := [path for path in lost if _CODE.search(path)]:
+            broken.append((package, code))
+            continue
+        whole.add((package.kind, package.name))
+        if data := [path for path in lost if path.startswith(places)]:
+            doubts.append(_loss(package, data, packages.site))
+    # An interrupted upgrade leaves the old release's list beside the new one's.
+    broken = [(p, lost) for p, lost in broken if (p.kind, p.name) not in whole]
+
+    if broken:
+        detail = listed([_loss(package, lost, packages.site) for package, lost in broken])
+        wheels = tuple(p.name for p, _ in broken if p.kind == "wheel")
+        conda = tuple(
+            "=".join(p.listing.stem.rsplit("-", 2)) for p, _ in broken if p.kind == "conda"
+        )
+        return [Defect(FILES, "cpu", "failed", detail, kind="damaged", wheels=wheels, conda=conda)]
+    if doubts:
+        return [warning(FILES, "cpu", listed(doubts))]
+    return [Check(FILES, "cpu", "passed", f"present for {len(whole)} packages")]
+
+
+def _lost_files(package: Distribution, empty_files: set[str], prefix: Path) -> Iterator[str]:
+    """Yield the listed files that are gone or emptied, and that a program may need."""
+    folders, suffixes = (
+        set(exemptions()["optional-folders"]),
+        tuple(exemptions()["optional-suffixes"]),
+    )
+    for path, size in package.files:
+        if path.endswith(suffixes) or path in empty_files:
+            continue
+        found = size_of(path)
+        if found or (found == 0 and not size):
+            continue
+        inside = Path(path.removeprefix(str(prefix))).parent.parts
+        is_optional = any(part in folders or part.endswith("-info") for part in inside)
+        is_compiled = found is None and size_of(f"{path}c") is not None  # Shipped without source.
+        # A link from conda may lead to a file of a package that is not installed.
+        is_link = package.kind == "conda" and os.path.islink(path)  # noqa: PTH114 - never raises
+        if not (is_optional or is_compiled or is_link):
+            yield path
+
+
+def _loss(package: Distribution, paths: Sequence[str], site: Path) -> str:
+    first = paths[0].removeprefix(f"{site}{os.sep}")
+    state = "gone" if size_of(paths[0]) is None else "empty"
+    more = f", with {len(paths) - 1} more" if paths[1:] else ""
+    return f"{first} of {package.name} {package.version} is {state}{more}"
