@@ -1,7 +1,8 @@
 """From the bytes of a paste or a log, of any size, to plain lines."""
 
-import codecs
+import contextlib
 import html
+import os
 import re
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -9,15 +10,18 @@ from itertools import chain
 from typing import IO
 
 from envbuilder.errors import InputError
-from envbuilder.files import encoding_of
+from envbuilder.files import decode
 
 _CHUNK = 2**18
+_STREAM_LIMIT = 2**29
 _PASSAGES = 100
 _REPEATS = 16
 _MOST_SHAPES = 50_000
 _LINE = 1000
 _CONTEXT = 3
 _NUMERALS = b"0123456789abcdef"
+_NOT_ASCII = bytes([0, *range(128, 256)])
+_CONTROL = re.compile("[\x01-\x06\x0e-\x1a]")
 # In the middle of a long log, only lines with one of these are read, with those that follow.
 _KEYWORDS = (
     *("error:", "assert", "fatal", "cudnn", "cublas", "torch", "nvidia", "numpy", "python"),
@@ -67,43 +71,66 @@ def plain_lines(text: str) -> list[str]:
 
 
 def read_log(stream: IO[bytes], name: str) -> list[str]:
-    """All of a short text. Of a long one, both ends and the telling lines between them."""
-    chunks = _decoded(stream, name)
-    head, tail, middle = next(chunks, ""), deque[str](), _Excerpt()
-    for chunk in chunks:
-        tail.append(chunk)
+    """Return all of a short text. Of a long one, return both ends and the telling lines between."""
+    blocks = _blocks(stream, name)
+    head, tail, middle = next(blocks, b""), deque[bytes](), _Excerpt()
+    _text(head, name)  # Before the rest is read, which may take long.
+    for block in blocks:
+        tail.append(block)
         if len(tail) > 2:
             middle.add(tail.popleft())
-    lines = plain_lines("".join((head, *middle.passages(), *tail)))
+    text = _text(b"".join((head, *tail)), name)
+    del head, tail
+    lines = plain_lines(text) + plain_lines("".join(middle.passages()))
     if not lines:
         raise InputError(f"{name} is empty.", "Paste the error, with its traceback.")
     return lines
 
 
-def _decoded(stream: IO[bytes], name: str) -> Iterator[str]:
-    """Pieces of text that end where a line does, unless the line is longer than a piece."""
-    first = stream.read(_CHUNK)
-    decoder = codecs.getincrementaldecoder(_encoding(first))(errors="replace")
-    rest = ""
-    for data in chain([first], iter(lambda: stream.read(_CHUNK), b"")):
-        text = decoder.decode(data)
-        if data is first and len(re.findall("[\x01-\x06\x0e-\x1a]", text)) > len(text) / 100 + 4:
-            raise InputError(f"{name} is not text.", "Unpack it, or paste the error itself.")
-        text = rest + text.replace("\r", "\n").replace("\0", "")
-        end = text.rfind("\n") + 1 or len(text)
-        yield text[:end]
-        rest = text[end:]
+def _text(data: bytes, name: str) -> str:
+    text = decode(data)
+    if len(_CONTROL.findall(text)) > len(text) / 100 + 4:
+        raise InputError(f"{name} is not text.", "Unpack it, or paste the error itself.")
+    return text
+
+
+def _blocks(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    """Yield the stream in blocks of whole lines, so that some can be left out in any encoding."""
+    limit, size, rest, only_zeros = _size_limit(stream), 0, b"", True
+    while chunk := stream.read(_CHUNK):
+        size += len(chunk)
+        if size > limit:
+            what = "nothing but zero bytes" if only_zeros else "no end"
+            raise InputError(
+                f"{name} has {what} in its first {limit // 2**20} MiB.",
+                "Save the log to a file, and name that. A file may have any size.",
+            )
+        if only_zeros:
+            chunk = _without_hole(chunk)
+            only_zeros = not chunk
+        data = rest + chunk
+        end = max(data.rfind(b"\n"), data.rfind(b"\r"))
+        if len(data) < _CHUNK:
+            rest = data
+        elif end > 0:
+            yield data[:end]
+            rest = data[end:]
+        else:
+            yield data
+            rest = b""
     yield rest
 
 
-def _encoding(start: bytes) -> str:
-    encoding = encoding_of(start)
-    if encoding == "utf-8":
-        text = start.decode(encoding, errors="replace")
-        # A stray byte in UTF-8 is common. Where every byte beyond ASCII is one, it is not UTF-8.
-        if "\ufffd" in text[:-1] and text.replace("\ufffd", "").isascii():
-            return "cp1252"
-    return encoding
+def _without_hole(chunk: bytes) -> bytes:
+    """Drop the zeros that rotation leaves at the start of a log that a program has open."""
+    return chunk.lstrip(b"\0") if chunk.startswith(bytes(4)) else chunk
+
+
+def _size_limit(stream: IO[bytes]) -> int:
+    """Return how much to read. A pipe or a device has no size, and may never end."""
+    with contextlib.suppress(OSError):
+        return os.fstat(stream.fileno()).st_size + _STREAM_LIMIT
+    return _STREAM_LIMIT
 
 
 class _Excerpt:
@@ -117,13 +144,15 @@ class _Excerpt:
     def passages(self) -> Iterator[str]:
         return chain(*self._first.values(), *self._last.values())
 
-    def add(self, text: str) -> None:
+    def add(self, block: bytes) -> None:
+        """Keep the block's telling lines, in ASCII: every message that doctor knows is."""
+        data = block.translate(None, _NOT_ASCII).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if len(self._shapes) > _MOST_SHAPES:
             self._shapes.clear()
         # A log repeats a few lines with other numbers, and most of its chunks hold nothing else.
-        shapes = text.encode(errors="replace").translate(None, _NUMERALS).split(b"\n")
+        shapes = data.translate(None, _NUMERALS).split(b"\n")
         rare = {shape for shape in set(shapes) if self._shapes[hash(shape)] < _REPEATS}
-        lines = text.split("\n") if rare else []
+        lines = data.decode("ascii").split("\n") if rare else []
         for number, shape in enumerate(shapes if rare else ()):
             if shape in rare and self._shapes[hash(shape)] < _REPEATS:
                 self._shapes[hash(shape)] += 1

@@ -5,15 +5,18 @@ import io
 import json
 import random
 import re
+import sys
 import textwrap
 import tracemalloc
 
 import pytest
 
+from envbuilder.doctor import logs
 from envbuilder.doctor.knowledge import families, find_messages
 from envbuilder.doctor.logs import plain_lines, read_log
 from envbuilder.errors import InputError
 from tests.doctor.texts import NO_KERNEL, NOT_INITIALIZED, causes, collect_env, smi, unsupported
+from tests.support.torch import envbuild
 
 ROWS = ["[pip3] numpy==2.1.0", "[pip3] torch==2.2.2", "[pip3] torchvision==0.19.0"]
 TEXT = (
@@ -118,6 +121,58 @@ def test_a_long_log_is_read_in_bounded_memory_and_keeps_its_message(filler):
 
     assert "cudnn-not-initialized" in find_messages(lines)
     assert peak < 4 * 2**20
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_long_log_is_read_in_any_encoding(encoding):
+    half = "Epoch 3: 50%|█████     | 損失 0.25\r\n" * 30_000
+    last = "FileNotFoundError: 'データ/é.png'"
+    log = io.BytesIO(f"{half}{NOT_INITIALIZED}{half}{last}".encode(encoding))
+
+    lines = read_log(log, "log")
+
+    assert "cudnn-not-initialized" in find_messages(lines)
+    assert last in lines
+
+
+class Endless(io.RawIOBase):
+    def __init__(self, data):
+        self._data = data
+
+    def read(self, size):
+        return (self._data * (size // len(self._data) + 1))[:size]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"\0", "nothing but zero bytes"),
+        (b"step 1\n", "no end"),
+        (b"x", "no end"),
+        (random.Random(0).randbytes(2**16), "not text"),
+    ],
+    ids=["zeros", "lines", "one line", "noise"],
+)
+def test_an_endless_stream_is_refused_with_the_cause(monkeypatch, data, cause):
+    monkeypatch.setattr(logs, "_STREAM_LIMIT", 2**22)
+
+    with pytest.raises(InputError, match=cause):
+        read_log(Endless(data), "log")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no /dev/zero")
+def test_the_command_ends_on_dev_zero():
+    run = envbuild("doctor", "--log", "/dev/zero")
+
+    assert (run.code, "nothing but zero bytes" in run.said) == (2, True)
+
+
+def test_a_file_has_no_limit_and_may_start_with_the_zeros_of_a_rotation(monkeypatch, tmp_path):
+    monkeypatch.setattr(logs, "_STREAM_LIMIT", 2**20)
+    (tmp_path / "log").write_bytes(bytes(2**21 + 1001) + NOT_INITIALIZED.encode())
+
+    with (tmp_path / "log").open("rb") as stream:
+        assert "cudnn-not-initialized" in find_messages(read_log(stream, "log"))
 
 
 def test_a_text_with_nothing_in_it_is_refused(read):
