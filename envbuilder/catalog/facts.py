@@ -3,7 +3,7 @@
 import csv
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,12 @@ def _rows(name: str) -> list[dict[str, str]]:
 
 def _optional(text: str) -> tuple[int, ...]:
     return numbers(text) if text else ()
+
+
+@cache
+def load_policy() -> Policy:
+    table = read_toml(DATA / "policy.toml")
+    return Policy(**{key.replace("-", "_"): value for key, value in table.items()})
 
 
 @dataclass(frozen=True)
@@ -76,10 +82,9 @@ class Catalog:
         floors = [floor for since, floor in self._cudnn_floors if since <= numbers(cudnn)]
         return floors[-1] if floors else None
 
-    @cached_property
+    @property
     def policy(self) -> Policy:
-        table = read_toml(DATA / "policy.toml")
-        return Policy(**{key.replace("-", "_"): value for key, value in table.items()})
+        return load_policy()
 
     @cached_property
     def faults(self) -> list[Fault]:

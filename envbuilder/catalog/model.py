@@ -165,6 +165,7 @@ class Policy:
     assumed_macos: str
     stale_after_days: int
     integrated_gfx: list[str]
+    graphics_only_gfx: list[str]
     family: list[str]
     index_only: list[str]
     runtime: list[str]

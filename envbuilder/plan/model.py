@@ -10,7 +10,7 @@ from typing import Literal
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.facts import Catalog, load_policy
 from envbuilder.catalog.model import MACOS, Build, Cap
 from envbuilder.errors import NoFitError
 from envbuilder.machine.model import Gpu, Machine
@@ -84,8 +84,15 @@ def wanted_gpus(machines: Iterable[Machine], variant: str) -> list[tuple[Machine
         named_intel = any(g.vendor == "intel" and g.source == "described" for g in machine.gpus)
         vendor = "intel" if variant == "xpu" or named_intel else None
         gpus = machine.deciding_gpus("amd" if variant.startswith("rocm") else vendor)
-        found += [(machine, gpu) for gpu in dict.fromkeys(gpus)]
+        for gpu in dict.fromkeys(gpus):
+            if variant.startswith("rocm") or not is_graphics_only(gpu):
+                found.append((machine, gpu))
     return found
+
+
+def is_graphics_only(gpu: Gpu) -> bool:
+    """Tell whether this is a processor's graphics unit that no torch build can use."""
+    return gpu.gfx in load_policy().graphics_only_gfx
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from envbuilder.catalog.model import Build, dotted, numbers
 from envbuilder.machine.model import Access, Gpu, Machine
 from envbuilder.plan import rules
 from envbuilder.plan.demands import Demands
-from envbuilder.plan.model import Candidate, Question, Ranking
+from envbuilder.plan.model import Candidate, Question, Ranking, is_graphics_only
 from envbuilder.project.adapt import cuda_major
 
 _INFERRED = {
@@ -135,7 +135,10 @@ def machine_warnings(question: Question, machine: Machine) -> Iterator[str]:
         yield f"Driver {machine.driver} is newer than the catalog, and is judged by the rules."
     for gpu in gpus:
         if gpu.capability and gpu.capability not in catalog.architectures:
-            yield f"{gpu} is not in the catalog, and is judged by the rules."
+            yield f"{gpu} is not in the catalog, and is judged by the rules. NVRTC may reject it."
+    for gpu in dict.fromkeys(machine.deciding_gpus()):
+        if is_graphics_only(gpu) and gpu not in gpus and question.wishes.variant != "cpu":
+            yield f"No torch build has code for the integrated graphics {gpu}, so it is not used."
     if not machine.label and question.wishes.variant != "cpu":
         yield from _unused_gpus(machine, gpus)
 
@@ -147,7 +150,7 @@ def _unused_gpus(machine: Machine, used: list[Gpu]) -> Iterator[str]:
             "describe the real machine with --gpu or --machine."
         )
     for gpu in dict.fromkeys(machine.gpus):
-        if gpu in used or (gpu.integrated and used):
+        if gpu in used or (gpu.integrated and used) or is_graphics_only(gpu):
             continue
         if gpu.vendor == "intel":
             yield f"{gpu.name} is not used; --variant xpu selects the build for it."

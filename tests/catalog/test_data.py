@@ -53,3 +53,15 @@ def test_writing_it_gives_the_same_bytes(catalog, tmp_path):
     for name in names:
         shipped = (DATA / name).read_bytes().replace(b"\r\n", b"\n")  # As git has it on Windows.
         assert (tmp_path / name).read_bytes() == shipped
+
+
+def test_every_discrete_gpu_has_the_cuda_that_first_knew_it(catalog):
+    """Without it, a plan cannot warn that its NVRTC is older than the GPU."""
+    discrete = [a for a in catalog.architectures.values() if not a.integrated]
+    assert [a.capability for a in discrete if not a.first_cuda] == []
+
+
+def test_graphics_only_targets_are_the_integrated_ones_that_no_build_serves(catalog):
+    served = {target for build in catalog.builds for target in build.targets}
+    unserved = set(catalog.policy.integrated_gfx) - served - set(catalog.gfx_overrides)
+    assert set(catalog.policy.graphics_only_gfx) == unserved

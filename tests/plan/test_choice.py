@@ -52,7 +52,7 @@ def test_several_gpus_get_one_build_for_all(plan):
 
 def test_a_cuda_older_than_the_gpu_loses_a_tie_and_warns(plan):
     assert str(plan("rtx 4090", torch="2.0.1").build) == "2.0.1 cu118"
-    assert str(plan("rtx 4090", torch="1.13.1").build) == "1.13.1 cu116"
+    assert str(plan("rtx 4090", torch="1.13.1").build) == "1.13.1 cu117"
     old = plan("rtx 3090", as_of=date(2021, 1, 15))
     assert str(old.build) == "1.7.1 cu110"
     assert "CUDA 11.0 is older than GeForce RTX 3090" in " ".join(old.warnings)
@@ -199,3 +199,38 @@ def test_the_plan_says_what_holds_it_back_and_what_is_inferred(plan):
         in plan("t4", lines=["torch<2"]).reasons
     )
     assert "Inferred, not measured: its GPU targets." in plan("a100", driver="470").warnings
+
+
+def test_a_gpu_that_the_default_nvrtc_rejects_gets_a_newer_cuda_or_a_warning(plan):
+    assert str(plan("sm_107").build) == "2.15.0 cu134"
+    assert not any("NVRTC" in warning for warning in plan("sm_107").warnings)
+
+    from_pypi = plan("sm_107", torch_index="pypi")
+
+    assert str(from_pypi.build) == "2.16.0 cu132"
+    assert any("its NVRTC is older than this GPU" in warning for warning in from_pypi.warnings)
+
+
+def test_a_gpu_that_is_newer_than_the_catalog_is_warned_of_nvrtc(plan):
+    assert any("NVRTC may reject" in warning for warning in plan("sm_109").warnings)
+
+
+@pytest.mark.parametrize("torch", ["1.12.1+cu116", "1.13.0+cu116", "1.13.1+cu117", "2.0.1+cu117"])
+def test_the_cufft_of_cuda_11_6_and_11_7_is_known_to_fail_on_ada(plan, torch):
+    release, variant = torch.split("+")
+
+    def warned(gpu):
+        warnings = plan(gpu, torch=release, variant=variant).warnings
+        return any("CUFFT_INTERNAL_ERROR" in warning for warning in warnings)
+
+    assert (warned("rtx 4090"), warned("rtx 3090")) == (True, False)
+
+
+def test_ryzen_graphics_alone_get_the_cpu_build_and_a_note(plan):
+    ryzen = Gpu("Radeon Graphics", "amd", gfx="gfx90c", integrated=True, source="kfd")
+    laptop = Machine("linux-x86_64", glibc="2.39", gpus=(ryzen,))
+
+    for chosen in (plan("gfx90c"), plan(machines=(laptop,))):
+        assert chosen.build.variant == "cpu"
+        assert sum("gfx90c" in warning for warning in chosen.warnings) == 1
+    assert plan("gfx1103").build.accelerator == "rocm"
