@@ -14,7 +14,6 @@ import pytest
 from envbuilder.lock.uv import run_uv
 from envbuilder.settings import load_settings
 from envbuilder.verify.integrity import check_integrity
-from envbuilder.verify.report import Report
 from envbuilder.verify.runner import Subject
 from tests.support.wheels import wheel
 
@@ -72,7 +71,7 @@ def env(tmp_path):
 
 
 def is_warning(check):
-    return Report("cpu-verified", (check,)).warnings == [check]
+    return (check.status, check.problem) == ("skipped", "error")
 
 
 def test_a_moved_environment_fails_until_it_is_back(env):
