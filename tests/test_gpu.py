@@ -17,8 +17,9 @@ PYTHON = os.environ.get("ENVBUILD_TEST_PYTHON", sys.executable)
 def gpus(catalog):
     machine = detect(catalog)
     found = [gpu for gpu in machine.deciding_gpus() if gpu.vendor == "nvidia"]
-    if not found or machine.access is not Access.READY:
-        pytest.skip("there is no NVIDIA GPU")
+    # These tests run only on request, and a GPU that detection misses is what they must catch.
+    assert found, f"Detection found no NVIDIA GPU: {machine.problems}"
+    assert machine.access is Access.READY, machine.problems
     return found
 
 
@@ -31,11 +32,13 @@ def test_cudnn_does_the_convolution_on_every_gpu(gpus):
 
     assert report["verdict"] == "gpu-verified", report
     convolutions = [c for c in report["checks"] if c["name"] == "convolution float32"]
+    busy = [check["device"] for check in report["checks"] if check["problem"] == "busy"]
+    assert not busy, "These tests need every visible GPU free; hide the busy ones."
     assert [check["device"] for check in convolutions] == [f"cuda:{i}" for i in range(len(gpus))]
     assert all("through cuDNN" in check["detail"] for check in convolutions)
 
 
 def test_a_hidden_gpu_is_inspected_and_agrees_with_the_run(gpus):
-    run = envbuild("verify", PYTHON, "--json", real_probe=True, env={"CUDA_VISIBLE_DEVICES": ""})
+    run = envbuild("verify", PYTHON, "--json", real_probe=True, env={"CUDA_VISIBLE_DEVICES": "-1"})
 
     assert run.json["verdict"] == "inspected", run.json

@@ -18,7 +18,7 @@ from envbuilder.doctor.logs import plain_lines
 from envbuilder.errors import InputError
 from envbuilder.install.record import Record
 from envbuilder.lock.model import Pin
-from envbuilder.machine.model import Machine
+from envbuilder.machine.model import Access, Machine
 from envbuilder.shapes import DOTTED, SYSTEM_TEXT, Either, fits, shaped_json
 from envbuilder.verify.inspection import installed_build
 from envbuilder.verify.report import Report
@@ -61,11 +61,16 @@ def read_report(report: Report, machines: tuple[Machine, ...]) -> Evidence:
     torch = Torch()
     if build := installed_build(report.facts, machines[0].platform):
         torch = Torch(version_of(report.facts["torch"]), build.variant, build.targets, build.cudnn)
+    if report.reached_gpu:  # That outranks a slow or absent NVML.
+        machines = tuple(replace(m, access=Access.READY) if m.nvml_silent else m for m in machines)
+    # A busy GPU is no fault while another one works.
+    warnings = [c for c in report.warnings if c.problem != "busy" or report.found_no_free_gpu]
+    said = "\n".join(check.detail for check in (*report.failures, *warnings))
     return Evidence(
         machines=machines,
         python=".".join(report.facts.get("python", "").split(".")[:2]) or None,
         torch=torch,
-        messages=find_messages(plain_lines("\n".join(check.detail for check in report.failures))),
+        messages=find_messages(plain_lines(said)),
         libraries=tuple(report.facts.get("libraries", ())),
         report=report,
     )
@@ -117,6 +122,8 @@ def add_environment(evidence: Evidence, subject: Subject, record: Record | None)
     packages = [package for package, _ in found]
     names = {package.name for package in packages} | {"torch"}
     packages += [package for _, package in conda if package and package.name in names]
+    a_gpu_has_room = evidence.report is not None and evidence.report.convolved_on_gpu
+    memory = () if a_gpu_has_room else runtime.get("memory", ())
     known = evidence.torch.version or not folders
     return replace(
         evidence,
@@ -125,7 +132,7 @@ def add_environment(evidence: Evidence, subject: Subject, record: Record | None)
         packages=tuple(packages),
         messages={**find_messages(plain_lines("\n".join(errors.values()))), **evidence.messages},
         libraries=tuple(dict.fromkeys((*evidence.libraries, *runtime.get("libraries", ())))),
-        memory=tuple((used, total) for used, total in runtime.get("memory", ())),
+        memory=tuple((used, total) for used, total in memory),
         environment=environment,
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 def excerpt(source: str, names: Iterable[str]) -> str:
-    """The source's own text for its imports, the named definitions and all that those name."""
+    """Return the named definitions and all that those name, with the imports and no commentary."""
     body = ast.parse(source).body
     definitions = {name: node for node in body for name in _defined(node)}
     kept: set[ast.stmt] = {node for node in body if isinstance(node, ast.Import | ast.ImportFrom)}
@@ -16,9 +16,26 @@ def excerpt(source: str, names: Iterable[str]) -> str:
         used = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
         waiting += {definitions[name] for name in used & definitions.keys()} - kept
     lines = source.splitlines(keepends=True)
-    return "".join(
-        "".join(lines[_first_line(node) - 1 : node.end_lineno]) for node in body if node in kept
-    )
+    wanted: list[str] = []
+    for node in body:
+        if node in kept:
+            numbers = range(_first_line(node), _last_line(node) + 1)
+            docstrings = _docstring_lines(node)
+            wanted += [lines[number - 1] for number in numbers if number not in docstrings]
+    return "".join(line for line in wanted if line.strip() and not line.lstrip().startswith("#"))
+
+
+def _docstring_lines(definition: ast.stmt) -> range:
+    """Return the lines of a docstring that is not the definition's whole body."""
+    if isinstance(definition, ast.FunctionDef | ast.ClassDef) and ast.get_docstring(definition):
+        first, *rest = definition.body
+        if rest:
+            return range(first.lineno, _last_line(first) + 1)
+    return range(0)
+
+
+def _last_line(node: ast.stmt) -> int:
+    return node.end_lineno or node.lineno
 
 
 def _defined(node: ast.stmt) -> list[str]:

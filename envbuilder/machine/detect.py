@@ -43,7 +43,8 @@ def _judge_amd(machine: Machine, host: Host) -> Machine:
     if not deciding or deciding[0].vendor != "amd":
         return machine
     # What NVIDIA's rungs found missing is no concern of a machine whose GPU is AMD's.
-    machine = replace(machine, access=Access.READY, problems=(MUSL,) if machine.musl else ())
+    problems = (MUSL,) if machine.musl else ()
+    machine = replace(machine, access=Access.READY, problems=problems, nvml_silent=False)
     if host.container and not (host.exists("dev/kfd") and host.exists("dev/dri")):
         return machine.with_problems(
             "This container was started without access to the GPU. Start it with "

@@ -69,6 +69,8 @@ class Machine:
     """Where `driver` and `glibc` came from: a rung of detection, `described` or `assumed`."""
     label: str = ""
     """The flag or file that described this machine. Empty for the one that envbuild runs on."""
+    nvml_silent: bool = field(default=False, compare=False)
+    """NVML is absent or was too slow, and nothing else showed a fault, so CUDA may well work."""
 
     def __str__(self) -> str:
         gpus = " and ".join(dict.fromkeys(str(gpu) for gpu in self.deciding_gpus()))

@@ -55,13 +55,15 @@ def add_nvidia(
     )
     if any(reading.broken for reading in readings):
         gpus = gpus or [_gpu(card, nvml.source, catalog) for card in nvml.cards]
-        return replace(machine, gpus=tuple(gpus)).with_problems(*problems, access=Access.BROKEN)
-    machine = replace(machine, gpus=tuple(gpus))
+        silent = all(reading.timed_out for reading in readings if reading.broken)
+        machine = replace(machine, gpus=tuple(gpus), nvml_silent=silent)
+        return machine.with_problems(*problems, access=Access.BROKEN)
+    installed = any(reading.installed for reading in readings)
+    machine = replace(machine, gpus=tuple(gpus), nvml_silent=not installed)
     if board:
         return machine if machine.driver else machine.with_problems(_OLD_JETPACK)
     if not devices:
         return _without_hardware(machine, host, nvml)
-    installed = any(reading.installed for reading in readings)
     if not machine.driver and (holder := _free_driver(devices)):
         problems.append(f"The {holder} driver holds the GPU and has no CUDA. Blacklist it.")
     access, why = _explain_silence(machine, host, installed, catalog)

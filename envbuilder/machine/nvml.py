@@ -30,7 +30,9 @@ def read_nvml(time_limit: float = _TIME_LIMIT) -> Reading:
     thread.start()
     thread.join(time_limit)
     stuck = f"NVIDIA's driver did not answer within {time_limit:g} s. See `dmesg`, or reboot."
-    return readings[0] if readings else Reading(SOURCE, problems=(stuck,), broken=True)
+    if readings:
+        return readings[0]
+    return Reading(SOURCE, problems=(stuck,), broken=True, timed_out=True)
 
 
 def _read() -> Reading:

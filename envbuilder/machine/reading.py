@@ -35,6 +35,7 @@ class Reading:
     """There is some part of a driver, even if its kernel module is not loaded."""
     broken: bool = False
     """The driver is installed and does not work."""
+    timed_out: bool = False
 
     @property
     def working(self) -> bool:

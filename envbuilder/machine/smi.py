@@ -76,7 +76,7 @@ def _parse_rows(lines: list[str], fields: int) -> Reading:
 def _failure(result: process.Result, time_limit: float) -> Reading:
     if result.timed_out:
         problem = f"nvidia-smi did not answer within {time_limit:g} s. See `dmesg`, or reboot."
-        return Reading(SOURCE, problems=(problem,), broken=True)
+        return Reading(SOURCE, problems=(problem,), broken=True, timed_out=True)
     said = result.stdout + result.stderr
     if "version mismatch" in said:
         return Reading(SOURCE, problems=(MISMATCH,), broken=True)

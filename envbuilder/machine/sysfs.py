@@ -58,7 +58,8 @@ def jetson(host: Host, catalog: Catalog) -> Gpu | None:
 def amd_gpus(host: Host, devices: list[PciDevice], catalog: Catalog) -> list[Gpu]:
     """From KFD, the kernel's compute interface; failing that, from the PCI ids."""
     gpus = []
-    for path in host.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
+    nodes = host.glob("sys/class/kfd/kfd/topology/nodes/*/properties")
+    for path in sorted(nodes, key=lambda path: len(path.parent.name)):  # As ROCm: 10 after 9.
         node = {key: int(n) for key, n in re.findall(r"(?m)^(\w+) (\d{1,20})$", host.read(path))}
         if node.get("simd_count"):
             banks = (host.read(bank) for bank in path.parent.glob("mem_banks/*/properties"))

@@ -1,4 +1,4 @@
-"""Which NVIDIA GPUs `CUDA_VISIBLE_DEVICES` leaves to a process."""
+"""Which GPUs `CUDA_VISIBLE_DEVICES` and its AMD counterparts leave to a process."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -25,11 +25,25 @@ def visible_cards(cards: Sequence[Card], environ: Mapping[str, str]) -> set[int]
     order = list(range(len(cards)))
     if all(card.address for card in cards):  # NVML does not promise to follow the bus.
         order.sort(key=lambda i: cards[i].address)
-    visible = {order[number] for number in _by_number(entries, len(cards))}
+    visible = {order[number] for number in _unless_repeated(_numbers(entries, len(cards)))}
     in_bus_order = (
         environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({c.name for c in working}) == 1
     )
     return visible if in_bus_order or len(visible) in (0, len(cards)) else None
+
+
+def amd_order(count: int, environ: Mapping[str, str]) -> list[int] | None:
+    """Return the kernel's number for each AMD GPU in torch's order, or None if UUIDs name them."""
+    order = list(range(count))
+    # ROCm's runtime filters first, and HIP then filters what is left.
+    hip = environ.get("HIP_VISIBLE_DEVICES") or environ.get(VARIABLE)
+    for setting in (environ.get("ROCR_VISIBLE_DEVICES"), hip):
+        if setting and "GPU-" in setting:
+            return None
+        if setting:
+            entries = [entry.strip() for entry in setting.split(",")]
+            order = [order[number] for number in _numbers(entries, len(order))]
+    return order
 
 
 def _by_uuid(entries: list[str], cards: Sequence[Card]) -> set[int]:
@@ -42,7 +56,7 @@ def _by_uuid(entries: list[str], cards: Sequence[Card]) -> set[int]:
     return _unless_repeated(named)
 
 
-def _by_number(entries: list[str], count: int) -> set[int]:
+def _numbers(entries: list[str], count: int) -> list[int]:
     """CUDA reads the digits that each entry begins with, up to one that names no card."""
     named = []
     for entry in entries:
@@ -50,7 +64,7 @@ def _by_number(entries: list[str], count: int) -> set[int]:
         if not number or int(number[0]) not in range(count):
             break
         named.append(int(number[0]))
-    return _unless_repeated(named)
+    return named
 
 
 def _unless_repeated(named: list[int]) -> set[int]:

@@ -1,7 +1,8 @@
 """Prove that the torch in this Python works, on every GPU that it can see.
 
 Copy this file anywhere and run `python probe.py`. It needs Python 3.7, torch 1.7 and nothing else.
-It exits 0 when every check passed, and 5 when one failed.
+It exits 5 when a check failed, and otherwise 0. A busy GPU is skipped, and so is an optional check
+that raises an error; the `problem` of such a check tells it from one that does not apply.
 
 The checks run in a child process, which is started again after a crash or a hang, so that either
 becomes the failure of one named check.
@@ -28,19 +29,19 @@ import threading
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, Callable, Iterator
+from typing import IO, Any, Callable, Iterator, NoReturn
 
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
 IMPORT, CUDNN, OPEN = "import torch", "load cuDNN", "open GPU"
-GPU_ONLY = (
-    "convolution float16",
-    "convolution bfloat16",
-    "runtime compilation",
-    "copy between GPUs",
-)
-# The largest error allowed, relative to the largest value. Winograd convolutions and TF32 stay
-# below it; a wrong kernel is off by about 1.
-TOLERANCE = {"float32": 5e-3, "float16": 2e-2, "bfloat16": 6e-2}
+PRODUCT, CONVOLUTION, COPY = "matrix product", "convolution float32", "copy between GPUs"
+GPU_ONLY = ("convolution float16", "convolution bfloat16", "runtime compilation", COPY)
+# Many programs never use these, so an error in one is a warning. Wrong values still fail.
+OPTIONAL = (*GPU_ONLY, "LSTM", "FFT", "DataLoader")
+# The largest error allowed on a GPU, relative to the largest value. A Winograd convolution with
+# TF32 or float16 products errs by up to 0.015; a wrong kernel is off by about 1.
+TOLERANCE = {"float32": 0.05, "float16": 0.1, "bfloat16": 0.2}
+# With less free memory than this, cuDNN and cuBLAS fail to start, in words that blame the build.
+ROOM_MIB = 512
 # What the profiler calls the convolution of each vendor's library.
 BACKENDS = {
     "cuDNN": "cudnn_convolution",
@@ -53,7 +54,21 @@ torch: Any = None
 
 
 class CheckError(Exception):
-    """A check ran, and its result is wrong."""
+    """A check ran, and did not pass."""
+
+    problem = "error"
+
+
+class WrongValuesError(CheckError):
+    """A computation gave a wrong result without any error."""
+
+    problem = "wrong"
+
+
+class MachineError(CheckError):
+    """The hardware or the driver is at fault, whatever is installed."""
+
+    problem = "machine"
 
 
 class NotApplicableError(Exception):
@@ -74,32 +89,94 @@ def load_cudnn(facts: dict[str, Any]) -> str:
     return f"torch accepts version {torch.backends.cudnn.version()}"
 
 
-def open_gpus(kind: str, expected: int, ignored: list[str]) -> str:
-    """`is_available()` and `device_count()` can answer from NVML alone, so run a kernel."""
+def find_gpus(kind: str, expected: int, ignored: list[str]) -> str:
+    """Start the driver and count the GPUs, without using any of them."""
     if kind == "cuda":
         torch.cuda.init()
-    elif kind == "mps" and not torch.backends.mps.is_available():
-        raise CheckError("MPS is not available")
-    devices = gpu_devices(kind, ignored)
-    if len(devices) < max(expected, 1):
-        raise CheckError(f"torch sees {len(devices)} GPUs, and should see {max(expected, 1)}")
-    for device in devices:
-        if torch.ones(8, device=device).mul(2).sum().item() != 16:
-            raise CheckError(f"a sum on {device} is wrong")
-    if kind == "mps":
-        return "Apple GPU"
-    return ", ".join(getattr(torch, kind).get_device_name(int(d.split(":")[1])) for d in devices)
+    found = len(gpu_devices(kind, ignored))
+    if not found:
+        raise CheckError("torch sees no GPU")
+    if found < expected:
+        raise MachineError(f"torch sees {found} GPUs, and should see {expected}")
+    return f"torch sees {found}"
 
 
 def gpu_devices(kind: str, ignored: list[str]) -> list[str]:
+    """List the GPUs, except those that `ignored` names by device or by AMD target."""
     if kind == "mps":
         return ["mps"]
-    module = getattr(torch, kind)
+    devices = [f"{kind}:{index}" for index in range(getattr(torch, kind).device_count())]
+    return [device for device in devices if device not in ignored and gfx(device) not in ignored]
 
-    def gfx(index: int) -> str:
-        return str(getattr(module.get_device_properties(index), "gcnArchName", "")).split(":")[0]
 
-    return [f"{kind}:{i}" for i in range(module.device_count()) if gfx(i) not in ignored]
+def properties(device: str) -> Any:
+    kind, index = device.split(":")
+    return getattr(torch, kind).get_device_properties(int(index))
+
+
+def gfx(device: str) -> str:
+    name = str(getattr(properties(device), "gcnArchName", ""))
+    return name.split(":")[0] if name.startswith("gfx") else ""
+
+
+def open_gpu(device: str) -> str:
+    """Run a kernel, since `is_available()` and `device_count()` can answer from NVML alone."""
+    if device == "mps" and not torch.backends.mps.is_available():
+        raise CheckError("MPS is not available")
+    claim(device)
+    if torch.ones(8, device=device).mul(2).sum().item() != 16:
+        raise WrongValuesError("a sum is wrong")
+    return "Apple GPU" if device == "mps" else f"{properties(device).name} {gfx(device)}".strip()
+
+
+def claim(device: str) -> None:
+    """Take `ROOM_MIB` and give it back. Asking would undercount on an integrated GPU."""
+    torch.empty(ROOM_MIB << 20, dtype=torch.uint8, device=device)
+    if device != "mps":
+        getattr(torch, device.split(":")[0]).empty_cache()
+
+
+def why_busy(device: str) -> str:
+    """Say why a GPU cannot be used just now. The answer is empty if it can, or if it is broken."""
+    try:
+        claim(device)
+    except Exception as error:
+        said = re.split(r"\n|\. ", str(error))[0]
+        if "out of memory" in said:
+            return f"it has less than {ROOM_MIB} MiB free ({said})"
+        if "busy or unavailable" in said:
+            return f"another process holds it ({said})"
+    return ""
+
+
+def attempt(name: str, device: str, run: Callable[[], str]) -> dict[str, Any]:
+    """Run one check, and return its result."""
+    result = {"name": name, "device": device, "status": PASSED, "detail": "", "problem": None}
+    try:
+        if ":" in device:  # Else pinned memory, for one, would open GPU 0.
+            getattr(torch, device.split(":")[0]).set_device(device)
+        return dict(result, detail=run())
+    except NotApplicableError as reason:
+        return dict(result, status=SKIPPED, detail=str(reason))
+    except CheckError as error:
+        problem, detail = error.problem, str(error)
+    except (Exception, SystemExit) as error:
+        problem, detail = "error", f"{type(error).__name__}: {error}".strip()
+    busy = problem == "error" and (":" in device or device == "mps") and why_busy(device)
+    if busy:
+        return dict(result, status=SKIPPED, detail=busy, problem="busy")
+    if len(detail) > 1000:  # A compiler quotes the whole source, and gives the cause last.
+        detail = f"{detail[:300]}\n...\n{detail[-700:]}"
+    status = SKIPPED if problem == "error" and name in OPTIONAL else FAILED
+    return dict(result, status=status, detail=detail, problem=problem)
+
+
+def verdict_of(checks: list[dict[str, Any]]) -> str:
+    """Name the outcome. A GPU's convolution is tried only after its matrix product has run."""
+    convolved = {c["device"] for c in checks if c["name"] == CONVOLUTION and c["status"] == PASSED}
+    if not convolved or any(check["status"] == FAILED for check in checks):
+        return "failed"
+    return "cpu-verified" if convolved == {"cpu"} else "gpu-verified"
 
 
 def backend_of(device: str) -> str | None:
@@ -117,12 +194,14 @@ def noise(*shape: int) -> Any:
 
 
 def compare(what: str, actual: Any, expected: Any, dtype: str = "float32") -> float:
+    limit = TOLERANCE[dtype] / (10 if actual.device.type == "cpu" else 1)
     actual, expected = actual.detach().cpu().double(), expected.detach().double()
     if actual.shape != expected.shape:
-        raise CheckError(f"{what} has shape {tuple(actual.shape)}, not {tuple(expected.shape)}")
+        shapes = f"{tuple(actual.shape)}, not {tuple(expected.shape)}"
+        raise WrongValuesError(f"{what} has shape {shapes}")
     error = float((actual - expected).abs().max() / expected.abs().max())
-    if not error <= TOLERANCE[dtype]:  # Written so that NaN fails.
-        raise CheckError(f"{what} differs from the CPU's reference by {error:.2g}")
+    if not error <= limit:  # Written so that NaN fails.
+        raise WrongValuesError(f"{what} differs from the CPU's reference by {error:.2g}")
     return error
 
 
@@ -132,6 +211,8 @@ def require_dtype(device: str, dtype: str) -> None:
         needed = {"float16": (5, 3), "bfloat16": (8, 0)}.get(dtype, (0, 0))
         if torch.cuda.get_device_capability(device) < needed:
             raise NotApplicableError(f"this card has no {dtype}")
+        if dtype == "bfloat16" and os.environ.get("TORCH_CUDNN_V8_API_DISABLED") == "1":
+            raise NotApplicableError("TORCH_CUDNN_V8_API_DISABLED keeps bfloat16 from cuDNN")
     if dtype == "bfloat16" and backend:
         if torch_release() < (2, 0):
             raise NotApplicableError(f"torch before 2.0 does not give bfloat16 to {backend}")
@@ -139,6 +220,14 @@ def require_dtype(device: str, dtype: str) -> None:
             torch.zeros(1, device=device, dtype=torch.bfloat16)
         except TypeError as error:
             raise NotApplicableError(str(error)) from error
+
+
+def profiler() -> Any:
+    """Return a profiler of operators alone. From torch 1.10 the usual one starts a GPU tracer."""
+    try:
+        return importlib.import_module("torch.autograd.profiler_legacy").profile()
+    except ImportError:
+        return torch.autograd.profiler.profile()
 
 
 def convolution(device: str, dtype: str) -> str:
@@ -155,7 +244,7 @@ def convolution(device: str, dtype: str) -> str:
 
     expected = run(*(tensor.double() for tensor in tensors))
     moved = [tensor.to(device) for tensor in tensors]
-    with torch.autograd.profiler.profile() as profile:
+    with profiler() as profile:
         actual = run(*moved)
     names = ("the output", "the input's gradient", "the weight's gradient")
     error = max(compare(*triple, dtype) for triple in zip(names, actual, expected))
@@ -197,7 +286,7 @@ def fft(device: str) -> str:
     expected = torch.stack([wave.double() @ angles.cos(), wave.double() @ angles.sin()], -1)
     try:
         actual = torch.view_as_real(transforms.rfft(wave.to(device)))
-    except RuntimeError as error:
+    except (RuntimeError, TypeError) as error:  # MPS had no complex type before torch 2.3.
         if "not compiled with MKL" in str(error) or lacks_operator(device, error):
             raise NotApplicableError(f"this build has no FFT on {device}") from error
         raise
@@ -206,7 +295,7 @@ def fft(device: str) -> str:
 
 def lacks_operator(device: str, error: Exception) -> bool:
     """MPS and XPU have gained their operators over many releases. CUDA has them all."""
-    unsupported = isinstance(error, NotImplementedError) or "supported" in str(error)
+    unsupported = isinstance(error, NotImplementedError) or "support" in str(error)
     return device.startswith(("mps", "xpu")) and unsupported
 
 
@@ -249,7 +338,7 @@ def nms(device: str) -> str:
             raise NotApplicableError(f"this torchvision has no NMS on {device}") from error
         raise
     if kept != [1, 2]:
-        raise CheckError(f"it kept boxes {kept}, not [1, 2]")
+        raise WrongValuesError(f"it kept boxes {kept}, not [1, 2]")
     return f"torchvision {torchvision.__version__}"
 
 
@@ -257,11 +346,19 @@ def numpy_round_trip(device: str) -> str:
     numpy = optional("numpy")
     array = numpy.arange(6, dtype="float32")
     if (torch.from_numpy(array).to(device) * 2).cpu().numpy().tolist() != (array * 2).tolist():
-        raise CheckError("the values changed on the way")
+        raise WrongValuesError("the values changed on the way")
     return f"NumPy {numpy.__version__}"
 
 
 def data_loader(device: str) -> str:
+    if sys.platform == "linux":  # A worker that cannot open its socket hangs the loader.
+        try:
+            importlib.import_module("multiprocessing.connection").Listener().close()
+        except OSError as error:
+            where = tempfile.gettempdir()
+            raise CheckError(
+                f"workers cannot open a socket in {where} ({error}); set a shorter TMPDIR"
+            ) from error
     data = importlib.import_module("torch.utils.data")
     rows = noise(32, 3, 16, 16)
     loader = data.DataLoader(
@@ -272,15 +369,14 @@ def data_loader(device: str) -> str:
 
 
 def copy_between(devices: list[str]) -> str:
-    """A faulty IOMMU or ACS set-up corrupts such copies without an error."""
+    """Copy round a ring, since a GPU can have only 8 peers. A bad IOMMU corrupts such copies."""
     if len(devices) < 2:
-        raise NotApplicableError("there is one GPU")
+        raise NotApplicableError("there is one GPU to use")
     values = noise(256, 1024)
-    for source in devices:
-        for target in devices:
-            if not torch.equal(values.to(source).to(target).cpu(), values):
-                raise CheckError(f"a copy from {source} to {target} changed the values")
-    return f"every pair of {len(devices)}"
+    for source, target in zip(devices, devices[1:] + devices[:1]):
+        if not torch.equal(values.to(source).to(target).cpu(), values):
+            raise MachineError(f"a copy from {source} to {target} changed the values")
+    return f"round a ring of {len(devices)}"
 
 
 def import_modules(names: list[str]) -> str:
@@ -323,9 +419,9 @@ def is_raise(frame: Any) -> bool:
 
 def device_checks(device: str) -> dict[str, Callable[[], str]]:
     checks: dict[str, Callable[[], str]] = {
+        PRODUCT: partial(matrix_product, device),
         **{f"convolution {dtype}": partial(convolution, device, dtype) for dtype in TOLERANCE},
         "LSTM": partial(recurrent, device),
-        "matrix product": partial(matrix_product, device),
         "FFT": partial(fft, device),
         "runtime compilation": partial(runtime_compilation, device),
         "torchvision NMS": partial(nms, device),
@@ -377,8 +473,9 @@ class Worker:
 
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.done: dict[tuple[str, str], str] = {
-            (name, device): status for name, device, status in json.loads(options.worker)
+        self.done: dict[tuple[str, str], dict[str, Any]] = {
+            (name, device): {"status": status, "problem": problem}
+            for name, device, status, problem in json.loads(options.worker)
         }
         # Anything that a library prints goes to standard error, and so stays out of the reports.
         self.channel = os.fdopen(os.dup(1), "w")
@@ -388,59 +485,73 @@ class Worker:
         self.channel.write(f"\n{json.dumps(message)}\n")
         self.channel.flush()
 
-    def check(self, name: str, device: str, run: Callable[[], str]) -> bool:
-        # A new process must import torch and open the GPUs again, whatever the last one did.
-        if (name, device) in self.done and (name != IMPORT or self.done[name, device] != PASSED):
-            return self.done[name, device] != FAILED
+    def start_again(self, **message: Any) -> NoReturn:
+        self.send(facts={"libraries": loaded_libraries()}, again=True, **message)
+        os._exit(0)
+
+    def check(self, name: str, device: str, run: Callable[[], str]) -> dict[str, Any]:
+        """Return a check's result, and run it first unless an earlier process did."""
+        if (name, device) in self.done and name != IMPORT:
+            return self.done[name, device]
         self.send(start=[name, device])
-        try:
-            status, detail = PASSED, run()
-        except NotApplicableError as reason:
-            status, detail = SKIPPED, str(reason)
-        except CheckError as error:
-            status, detail = FAILED, str(error)
-        except (Exception, SystemExit) as error:
-            status, detail = FAILED, f"{type(error).__name__}: {error}".strip()[:1000]
-        self.send(result={"name": name, "device": device, "status": status, "detail": detail})
-        if status == FAILED and device != "cpu" and name not in (CUDNN, OPEN):
-            # After a CUDA error every later call fails too, so go on in a fresh process.
-            self.send(facts={"libraries": loaded_libraries()}, again=True)
-            os._exit(0)
-        return status != FAILED
+        result = attempt(name, device, run)
+        self.send(result=result)
+        # After an error in a kernel every later call can fail too, so go on in a fresh process.
+        if name == OPEN:
+            spoilt = result["status"] == FAILED and ":" in device
+        else:
+            spoilt = result["problem"] and device != "cpu" and name != CUDNN
+        if spoilt:
+            self.start_again()
+        return result
 
     def run(self) -> None:
         options = self.options
         warnings.simplefilter("ignore")
         os.environ["USE_PYTORCH_KERNEL_CACHE"] = "0"  # Else NVRTC would be needed only once.
         if options.device == "cpu":
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        if not self.check(IMPORT, "cpu", import_torch):
+            os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Windows would drop an empty value.
+        if self.check(IMPORT, "cpu", import_torch)["status"] != PASSED:
             return
         facts = torch_facts()
         self.send(facts=facts)
-        self.check(CUDNN, options.device, partial(load_cudnn, facts))
-        self.send(facts=facts)
-        gpus = self.run_gpu_checks()
+        if not any(name == CUDNN for name, _ in self.done):
+            self.check(CUDNN, options.device, partial(load_cudnn, facts))
+            self.send(facts=facts)
+        if options.device == "cpu":
+            self.check_device("cpu")
+            devices = ["cpu"]
+        else:
+            devices = self.check_gpus()
+        if not devices:  # In a process that cannot see the GPUs, so that nothing trips on them.
+            self.start_again(device="cpu")
         if options.module:
             self.check("import extensions", "cpu", partial(import_modules, options.module))
         if options.smoke:
-            device = gpus[0] if gpus else "cpu"
-            smoke = partial(smoke_test, options.smoke, options.source, device)
-            self.check(options.smoke_name, device, smoke)
+            smoke = partial(smoke_test, options.smoke, options.source, devices[0])
+            self.check(options.smoke_name, devices[0], smoke)
         self.send(facts={"libraries": loaded_libraries()})
 
-    def run_gpu_checks(self) -> list[str]:
-        kind, gpus = self.options.device, []
-        if kind != "cpu" and self.check(
-            OPEN, kind, partial(open_gpus, kind, self.options.gpus, self.options.ignore)
-        ):
-            gpus = gpu_devices(kind, self.options.ignore)
-        for device in gpus or ["cpu"]:
-            for name, run in device_checks(device).items():
-                self.check(name, device, run)
+    def check_gpus(self) -> list[str]:
+        """Check each GPU by itself, and return those that opened and were never busy."""
+        kind, ignored = self.options.device, self.options.ignore
+        find = partial(find_gpus, kind, self.options.gpus, ignored)
+        if kind != "mps" and self.check(OPEN, kind, find)["status"] != PASSED:
+            return []
+        busy = {device for (_, device), result in self.done.items() if result["problem"] == "busy"}
+        gpus = []
+        for device in gpu_devices(kind, ignored):
+            opened = self.check(OPEN, device, partial(open_gpu, device))["status"] == PASSED
+            if opened and device not in busy:
+                self.check_device(device)
+                gpus.append(device)
         if gpus:
-            self.check("copy between GPUs", kind, partial(copy_between, gpus))
+            self.check(COPY, kind, partial(copy_between, gpus))
         return gpus
+
+    def check_device(self, device: str) -> None:
+        for name, run in device_checks(device).items():
+            self.check(name, device, run)
 
 
 def read_lines(stream: IO[bytes], lines: queue.Queue[bytes | None]) -> None:
@@ -480,32 +591,45 @@ def cause_of_death(child: Any, log: IO[bytes]) -> str:
 
 
 def supervise(options: argparse.Namespace) -> dict[str, Any]:
-    results: dict[tuple[str, str], dict[str, str]] = {}
+    results: dict[tuple[str, str], dict[str, Any]] = {}
     facts: dict[str, Any] = {
         "python": ".".join(map(str, sys.version_info[:3])),
         "site_packages": sysconfig.get_path("platlib"),
     }
+    kind = options.device
     while run_worker(options, results, facts):
         pass
     checks = list(results.values())
-    on_gpu = any(c["status"] == PASSED for c in checks if c["name"] == OPEN)
-    if not on_gpu:
-        why = "no GPU is in use" if options.device == "cpu" else "the GPU could not be opened"
-        for name in ("convolution float32", *GPU_ONLY):
-            checks.append({"name": name, "device": "gpu", "status": SKIPPED, "detail": why})
-    convolved = any(c["status"] == PASSED for c in checks if c["name"] == "convolution float32")
-    failed = not convolved or any(check["status"] == FAILED for check in checks)
-    verdict = "failed" if failed else "gpu-verified" if on_gpu else "cpu-verified"
-    return {"schema": 1, "verdict": verdict, "checks": checks, "facts": facts}
+    blame_hardware(checks)
+    if not any(check["name"] == CONVOLUTION and check["device"] != "cpu" for check in checks):
+        why = "no GPU is in use" if kind == "cpu" else "the GPU could not be opened"
+        if any(check["problem"] == "busy" for check in checks):
+            why = "no GPU is free"
+            if kind != "mps":
+                results[OPEN, kind].update(status=SKIPPED, detail=why)
+        skipped = {"device": "gpu", "status": SKIPPED, "detail": why, "problem": None}
+        checks += [{"name": name, **skipped} for name in (CONVOLUTION, *GPU_ONLY)]
+    return {"schema": 1, "verdict": verdict_of(checks), "checks": checks, "facts": facts}
+
+
+def blame_hardware(checks: list[dict[str, Any]]) -> None:
+    """Mark as the machine's a failed copy, and a failure that a GPU's twin does not share."""
+    passed = [check for check in checks if check["status"] == PASSED]
+    models = {check["device"]: check["detail"] for check in passed if check["name"] == OPEN}
+    proven = {(c["name"], models[c["device"]]) for c in passed if c["device"] in models}
+    for check in checks:
+        twin_passed = (check["name"], models.get(check["device"])) in proven
+        if check["status"] == FAILED and (twin_passed or check["name"] == COPY):
+            check["problem"] = "machine"
 
 
 def run_worker(
     options: argparse.Namespace,
-    results: dict[tuple[str, str], dict[str, str]],
+    results: dict[tuple[str, str], dict[str, Any]],
     facts: dict[str, Any],
 ) -> bool:
     """Add one worker's results, and say whether another is needed."""
-    done = json.dumps([[*key, result["status"]] for key, result in results.items()])
+    done = json.dumps([[*key, r["status"], r["problem"]] for key, r in results.items()])
     command = [
         sys.executable,
         __file__,
@@ -516,7 +640,6 @@ def run_worker(
         done,
     ]
     running: tuple[str, str] | None = ("start Python", "cpu")
-    again, fate = False, ""
     with tempfile.TemporaryFile() as log:
         child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)
         try:
@@ -527,17 +650,21 @@ def run_worker(
                 elif "result" in message and running:
                     results[running], running = message["result"], ("between checks", "cpu")
                 facts.update(message.get("facts", {}))
-                again = again or "again" in message
-                if message.get("finished") or again:
-                    return again
-            fate = cause_of_death(child, log)
+                options.device = message.get("device", options.device)
+                if "finished" in message or "again" in message:
+                    return "again" in message
+            problem, fate = "crash", cause_of_death(child, log)
         except TimeoutError:
-            fate = f"hung for {options.time_limit:g} s"
+            problem, fate = "hang", f"hung for {options.time_limit:g} s"
         finally:
             child.kill()
+            # An exclusive GPU is free only once it has gone. One stuck in the driver never goes.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(10)
     assert running
     name, device = running
-    results[running] = {"name": name, "device": device, "status": FAILED, "detail": fate}
+    outcome = {"status": FAILED, "detail": fate, "problem": problem}
+    results[running] = {"name": name, "device": device, **outcome}
     return name not in ("start Python", "between checks", IMPORT)
 
 
@@ -566,7 +693,7 @@ def main() -> int:
     add = parser.add_argument
     add("--device", choices=("cpu", "cuda", "mps", "xpu"), help="default: the GPU, if there is one")
     add("--gpus", type=int, default=1, help="how many GPUs torch must see")
-    add("--ignore", action="append", default=[], help="an AMD target to leave out, as gfx1036")
+    add("--ignore", action="append", default=[], help="a GPU to leave out: cuda:1, or gfx1036")
     add("--time-limit", type=float, default=300, help="seconds for each check")
     add("--module", action="append", default=[], help="a module that must import after torch")
     add("--smoke", help="a script to run last, with the globals `device` and `source`")

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from envbuilder.catalog.model import Build
 from envbuilder.plan.model import Candidate, Plan
-from envbuilder.verify.report import Report
+from envbuilder.verify.limits import has_limit, shows_limit
+from envbuilder.verify.report import Check, Report
 
 _DRIVER_TOO_OLD = re.compile(
     r"driver.*(too old|insufficient)|unsupported toolchain|requires a newer driver"
@@ -15,25 +16,38 @@ _DRIVER_TOO_OLD = re.compile(
 _NO_CODE = re.compile(r"no kernel image|invalid device function|NoBinaryForGpu", re.IGNORECASE)
 _LIBRARY = re.compile(
     r"CU(DNN|BLAS)_STATUS_|CUFFT_\w*ERROR"
-    r"|miopenStatus|nvrtc|unable to find an engine|valid cuDNN algorithm|differs from the CPU"
-    r"|did not do the work|crashed \(SIG(SEGV|ABRT|ILL)",
+    r"|miopenStatus|nvrtc|unable to find an engine|valid cuDNN algorithm",
     re.IGNORECASE,
 )
 
 
-# For each kind of failure, whether a build differs from a failed one in a way that could help.
-_CURES: dict[re.Pattern[str], Callable[[Build, Build], bool]] = {
-    _DRIVER_TOO_OLD: lambda build, failed: build.toolkit[:1] < failed.toolkit[:1],
-    _NO_CODE: lambda build, failed: build.targets != failed.targets,
-    _LIBRARY: lambda build, failed: build.variant != failed.variant,
-}
-
-
 def next_candidate(plan: Plan, report: Report, tried: list[Candidate]) -> Candidate | None:
-    on_gpu = [c.detail for c in report.failures if c.on_gpu]
-    said = "\n".join(on_gpu)
-    differs = next((test for pattern, test in _CURES.items() if pattern.search(said)), None)
-    if not differs or len(on_gpu) < len(report.failures) or report.machine_at_fault:
+    """Return the best build that differs from those tried in a way that could help."""
+    failures = report.failures
+    if report.machine_at_fault or not all(failure.on_gpu for failure in failures):
         return None
-    untried = (c for c in plan.ranking.candidates if c not in tried and not c.overruled)
-    return next((c for c in untried if all(differs(c.build, t.build) for t in tried)), None)
+    differs = _difference_needed(failures)
+    if not differs:
+        return None
+    gpus = [gpu for _, gpu in plan.question.gpus]
+    met_limit = any(map(shows_limit, failures))
+    for candidate in plan.ranking.candidates:
+        if candidate in tried or candidate.overruled:
+            continue
+        if met_limit and has_limit(candidate.build, gpus, plan.question.catalog):
+            continue
+        if all(differs(candidate.build, earlier.build) for earlier in tried):
+            return candidate
+    return None
+
+
+def _difference_needed(failures: list[Check]) -> Callable[[Build, Build], bool] | None:
+    """Return a test of whether a build could cure what a failed one did, if any could."""
+    said = "\n".join(failure.detail for failure in failures)
+    if _DRIVER_TOO_OLD.search(said):
+        return lambda build, failed: build.toolkit[:1] < failed.toolkit[:1]
+    if _NO_CODE.search(said):
+        return lambda build, failed: build.targets != failed.targets
+    if _LIBRARY.search(said) or any(failure.problem in ("wrong", "crash") for failure in failures):
+        return lambda build, failed: build.variant != failed.variant
+    return None

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, get_args
 
 from envbuilder.shapes import DOTTED, SYSTEM_TEXT, Either, fits, shaped
+from envbuilder.verify.probe import CONVOLUTION, OPEN
 
 Status = Literal["passed", "failed", "skipped"]
 Verdict = Literal["gpu-verified", "inspected", "cpu-verified", "failed"]
@@ -88,6 +89,27 @@ class Report:
         return [check for check in self.checks if check.status == "failed"]
 
     @property
+    def warnings(self) -> list[Check]:
+        """The checks that went wrong without failing the verdict, busy GPUs included."""
+        return [check for check in self.checks if check.status == "skipped" and check.problem]
+
+    @property
+    def reached_gpu(self) -> bool:
+        """Whether the driver let torch open a GPU, or said that one is busy."""
+        opened = (c for c in self.checks if c.on_gpu and c.name in (OPEN, CONVOLUTION))
+        return any(check.status == "passed" or check.problem == "busy" for check in opened)
+
+    @property
+    def convolved_on_gpu(self) -> bool:
+        return any(c.name == CONVOLUTION and c.on_gpu and c.status == "passed" for c in self.checks)
+
+    @property
+    def found_no_free_gpu(self) -> bool:
+        """Whether busy GPUs kept the probe from proving anything, so that a later run may."""
+        busy = any(check.problem == "busy" for check in self.checks)
+        return busy and not self.convolved_on_gpu and not self.failures
+
+    @property
     def machine_at_fault(self) -> bool:
         """Whether it failed, and only in ways that no other installation would cure."""
         return bool(self.failures) and all(map(self._blames_machine, self.failures))
@@ -110,7 +132,7 @@ class Report:
             return "Mend the driver, then run `envbuild verify`."
         if self.machine_at_fault:
             return "The machine is at fault, not the environment. Mend it, then verify again."
-        if first.name == "open GPU":
+        if first.name == OPEN:
             return (
                 "There is a GPU, and torch cannot use it. `envbuild detect` shows the driver, and "
                 "`envbuild plan` the build that fits it."

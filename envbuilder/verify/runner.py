@@ -2,12 +2,12 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from envbuilder import process
+from envbuilder.containment import Root
 from envbuilder.progress import Progress
 from envbuilder.project.model import Smoke
 from envbuilder.verify.report import Check, Report
@@ -43,12 +43,10 @@ def run_probe(
         "PATH": os.pathsep.join([*map(str, path), os.environ.get("PATH", "")]),
         **subject.variables,
     }
-    with tempfile.TemporaryDirectory(prefix="envbuild-", ignore_cleanup_errors=True) as name:
-        scratch = Path(name, "scratch")
-        scratch.mkdir()
+    with Root.temporary() as temporary:
+        scratch = temporary.make_folder("scratch")
         if smoke := subject.smoke:
-            script = Path(name, "smoke.py")
-            script.write_text(smoke.code, encoding="utf-8")
+            script = temporary.write_text("smoke.py", smoke.code)
             options += [f"--smoke={script}", f"--smoke-name={smoke.name}"]
             options += [f"--source={subject.source}"] if subject.source else []
             variables |= {

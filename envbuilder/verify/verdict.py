@@ -1,16 +1,24 @@
 """Deciding what can be proven on this machine, proving it, and naming the result."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from envbuilder.catalog.facts import Catalog
+from envbuilder.gpucode import Capability
 from envbuilder.machine.model import Access, Gpu, Machine
+from envbuilder.machine.visibility import amd_order
+from envbuilder.plan import rules
 from envbuilder.progress import Progress
-from envbuilder.verify.inspection import inspect, inspect_packages
-from envbuilder.verify.report import Check, Report, Verdict
+from envbuilder.verify.inspection import inspect, inspect_packages, installed_build
+from envbuilder.verify.libraries import gpu_libraries
+from envbuilder.verify.limits import has_limit, shows_limit
+from envbuilder.verify.probe import CONVOLUTION, OPEN, PRODUCT
+from envbuilder.verify.report import DRIVER, Check, Report, Verdict
 from envbuilder.verify.runner import Subject, run_probe
 
 _DEVICES = {"nvidia": "cuda", "amd": "cuda", "apple": "mps", "intel": "xpu"}
+_ESSENTIAL = (OPEN, PRODUCT, CONVOLUTION)
 
 
 def verify_subject(
@@ -31,40 +39,105 @@ def verify_subject(
     # The probe runs on every visible GPU, so each must be one that the build is meant for.
     meant = {(gpu.vendor, gpu.target) for _, gpu in present}
     runnable = bool(local) and all((gpu.vendor, gpu.target) in meant for gpu in local)
+    # Where NVML could not even list the GPUs, CUDA may still find one.
+    unlisted = here.access is Access.BROKEN and here.nvml_silent and not here.gpus
+    runnable = runnable or (unlisted and not described)
 
     with progress.step("Verifying"):
         if runnable:
             report = _run_on_gpus(subject, here, local, catalog, progress)
         else:
             report = run_probe(subject, "cpu", 0, progress)
-        elsewhere = [pair for pair in wanted if not runnable or pair not in present]
+        ran_on = present if runnable and not report.found_no_free_gpu else []
+        elsewhere = [pair for pair in wanted if pair not in ran_on]
         inspected = inspect(report.facts, elsewhere, here.platform, catalog)
 
     checks = tuple(dict.fromkeys((*report.checks, *inspected)))
-    notes = here.problems if wanted and not described and not runnable else report.notes
+    notes = (*_warning_notes(report), *report.notes)
     if here.access is Access.BROKEN and (runnable or not described):
-        checks, notes = (Check("GPU driver", "gpu", "failed", " ".join(here.problems)), *checks), ()
-    return replace(report, verdict=_verdict(report, checks, inspected), checks=checks, notes=notes)
+        if here.nvml_silent and report.reached_gpu:
+            notes += (f"CUDA works, although detection says: {' '.join(here.problems)}",)
+        else:
+            checks = (Check(DRIVER, "gpu", "failed", " ".join(here.problems), "machine"), *checks)
+    elif wanted and not described and not runnable:
+        notes += here.problems
+    report = replace(report, checks=checks, notes=notes)
+    return replace(report, verdict=_verdict(report, inspected))
 
 
 def _run_on_gpus(
     subject: Subject, here: Machine, gpus: Sequence[Gpu], catalog: Catalog, progress: Progress
 ) -> Report:
-    vendor = gpus[0].vendor
+    vendor = gpus[0].vendor if gpus else "nvidia"
     # With MIG, an unclear CUDA_VISIBLE_DEVICES or AMD's variables, only torch knows the count.
     count = len(gpus) if vendor == "nvidia" and not here.problems else 1
-    unused = {gpu.gfx for gpu in here.gpus if gpu.gfx} - {gpu.gfx for gpu in gpus}
-    report = run_probe(subject, _DEVICES[vendor], count, progress, ignored=sorted(unused))
-    packages = inspect_packages(report.facts, gpus, here.platform, catalog)
-    # The driver may compile another package's PTX, so only what was built here must have code.
-    doubtful = [
-        c for c in packages if c.status == "failed" and c.name.split()[0] not in subject.modules
-    ]
-    return replace(
-        report,
-        checks=(*report.checks, *(check for check in packages if check not in doubtful)),
-        notes=tuple(f"{check.detail}." for check in doubtful),
+    ignored = _unused_amd_gpus(here, gpus) if vendor == "amd" else []
+    report = run_probe(subject, _DEVICES[vendor], count, progress, ignored)
+    report = _excuse_limits(report, here, gpus, catalog)
+
+    checks, notes = list(report.checks), list(report.notes)
+    for check in inspect_packages(report.facts, gpus, here.platform, catalog):
+        package = check.name.removesuffix(" code")
+        if check.status != "failed":
+            checks.append(check)
+        elif package not in subject.modules:  # The project may never use that package's code.
+            notes.append(f"{check.detail}.")
+        elif _runs_through_ptx(package, Capability.parse(check.device), report, here, catalog):
+            notes.append(f"{check.detail}. The driver compiles its PTX on first use.")
+        else:
+            checks.append(check)
+    return replace(report, checks=tuple(checks), notes=tuple(notes))
+
+
+def _unused_amd_gpus(here: Machine, used: Sequence[Gpu]) -> list[str]:
+    """Name them by index where possible: HSA_OVERRIDE_GFX_VERSION gives all the same target."""
+    gpus = [gpu for gpu in here.gpus if gpu.vendor == "amd"]
+    order = amd_order(len(gpus), os.environ)
+    if order is None:
+        return sorted({gpu.gfx for gpu in gpus if gpu.gfx} - {gpu.gfx for gpu in used})
+    return [f"cuda:{index}" for index, number in enumerate(order) if gpus[number] not in used]
+
+
+def _excuse_limits(report: Report, here: Machine, gpus: Sequence[Gpu], catalog: Catalog) -> Report:
+    """Make a warning of a smoke test that met a limit which the plan predicted."""
+    build = installed_build(report.facts, here.platform)
+    met = [check for check in report.checks if shows_limit(check)]
+    if not met or not build or not has_limit(build, gpus, catalog):
+        return report
+    checks = tuple(
+        replace(check, status="skipped", problem="error")
+        if check in met and check.name not in _ESSENTIAL
+        else check
+        for check in report.checks
     )
+    note = f"torch {build} is known to have this limit here; `envbuild plan` says more."
+    return replace(report, checks=checks, notes=(note,))
+
+
+def _runs_through_ptx(
+    package: str, gpu: Capability, report: Report, here: Machine, catalog: Catalog
+) -> bool:
+    """Whether the package has PTX for this GPU, and the driver is new enough to compile it."""
+    build = installed_build(report.facts, here.platform)
+    if not build or not rules.runs_natively(build, here, here.gpus[0], catalog):
+        return False
+    libraries = gpu_libraries(report.facts, core=False)[package]
+    if any(library.damage for library in libraries):
+        return False
+    targets = {target for library in libraries for target in library.counts}
+    # PTX with a suffix, such as compute_90a, is tied to one generation.
+    numbers = (t.removeprefix("compute_") for t in targets if t.startswith("compute_"))
+    return any(number.isdigit() and Capability.parse(f"sm_{number}") <= gpu for number in numbers)
+
+
+def _warning_notes(report: Report) -> Iterator[str]:
+    for check in report.warnings:
+        if check.problem == "busy":
+            yield f"{check.device} was skipped: {check.detail}."
+        else:
+            yield f"{check.name} does not work on {check.device}, and nor will code that needs it."
+    if report.found_no_free_gpu:
+        yield "No GPU is free, so nothing has run on one. Run `envbuild verify` when one is."
 
 
 def _is_here(
@@ -78,9 +151,11 @@ def _is_here(
     return any((other.vendor, other.target) == (gpu.vendor, gpu.target) for other in local)
 
 
-def _verdict(probe: Report, checks: Sequence[Check], inspected: Sequence[Check]) -> Verdict:
-    if any(check.status == "failed" for check in checks):
+def _verdict(report: Report, inspected: Sequence[Check]) -> Verdict:
+    if report.failures:
         return "failed"
-    if probe.verdict == "cpu-verified" and any(check.status == "passed" for check in inspected):
+    if report.convolved_on_gpu:
+        return "gpu-verified"
+    if any(check.status == "passed" for check in inspected) and report.verdict == "cpu-verified":
         return "inspected"
-    return probe.verdict
+    return report.verdict

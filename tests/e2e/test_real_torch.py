@@ -98,6 +98,12 @@ def test_a_cudnn_that_torch_rejects_fails_by_name(yolov5):
     assert said == "cuDNN version incompatibility"
 
 
+def test_the_profiler_starts_no_gpu_tracer(yolov5):
+    assert in_probe(yolov5, "print(type(p['profiler']()).__module__)") == [
+        "torch.autograd.profiler_legacy"
+    ]
+
+
 def test_every_check_can_fail(yolov5):
     outcomes = in_probe(
         yolov5,
@@ -161,7 +167,7 @@ def test_the_gpu_path_on_the_cpu(yolov5):
 
     assert half.startswith("forward and backward")
     assert bfloat.startswith("forward and backward")
-    assert copies == "every pair of 2"
+    assert copies == "round a ring of 2"
     assert fallback.startswith("cuDNN did not do the work; torch ran aten::")
 
 

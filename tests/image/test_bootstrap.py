@@ -86,10 +86,18 @@ def test_the_bootstrap_builds_checks_and_guards_an_environment_twice(make, machi
     assert list((machine.folder / "tmp").iterdir()) == []
 
 
-def test_the_user_data_unpacks_runs_and_reports_a_failing_gpu(make, machine, server):
+@pytest.fixture
+def tiny_checks(tmp_path):
+    """The real probe, with checks that the tiny torch can run."""
+    replacements = Path(__file__).with_name("tiny_checks.py")
+    (probe := tmp_path / "probe.py").write_text(runner.PROBE.read_text() + replacements.read_text())
+    return probe
+
+
+def test_the_user_data_unpacks_runs_and_reports_a_failing_gpu(make, machine, server, tiny_checks):
     fault = "CUDNN_STATUS_NOT_INITIALIZED"
     server.add(torch_wheel("2.14.1", "cu130", labelled=False, on_gpu=fault))
-    folder = make("--format=cloud-init", probe=Path(__file__).with_name("tiny_checks.py"))
+    folder = make("--format=cloud-init", probe=tiny_checks)
     (machine.folder / "bin/python3").symlink_to(sys.executable)
     machine.plug_in()
     machine.offers("580.95.05", "open")
@@ -102,6 +110,22 @@ def test_the_user_data_unpacks_runs_and_reports_a_failing_gpu(make, machine, ser
     assert report(machine, "build-report.json")["verdict"] == "cpu-verified"
     assert report(machine, "report.json")["verdict"] == "failed"
     assert f"convolution float32 failed on cuda:0: RuntimeError: {fault}" in result.stderr
+
+
+def test_a_full_gpu_fails_an_image_only_when_one_is_required(make, machine, server, tiny_checks):
+    server.add(torch_wheel("2.14.1", "cu130", labelled=False, on_gpu="CUDA error: out of memory"))
+    folder = make("--format=cloud-init", probe=tiny_checks)
+    (machine.folder / "bin/python3").symlink_to(sys.executable)
+    machine.plug_in()
+    machine.has_driver("580.65.06", "open")
+    ((shell, script),) = unpack((folder / "user-data.gz").read_bytes(), machine.folder)
+
+    first_boot = machine.run(shell, machine.folder / script.lstrip("/"), expect=5)
+    later = machine.run("bash", machine.root / "image/bootstrap.sh", "verify")
+
+    assert "No GPU is free" in first_boot.stderr
+    assert report(machine, "report.json")["verdict"] == "cpu-verified"
+    assert "open GPU skipped on cuda:0: it has less than 512 MiB free" in later.stderr
 
 
 def test_a_machine_file_with_a_new_glibc_gives_an_image_for_older_systems(

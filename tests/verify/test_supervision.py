@@ -6,10 +6,12 @@ import subprocess
 import sys
 import venv
 from pathlib import Path
+from unittest.mock import MagicMock, Mock
 
 import pytest
 
 from envbuilder.progress import Progress
+from envbuilder.verify import probe as checks
 from envbuilder.verify.runner import PROBE, Subject, run_probe
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
@@ -72,3 +74,42 @@ def test_the_probe_stands_alone(tmp_path):
 
     assert {name.split(".")[0] for name in modules} <= sys.stdlib_module_names
     assert (run.returncode, run.stdout.splitlines()[-1]) == (5, "failed")
+
+
+def test_a_long_error_keeps_its_end(probe):
+    failures = probe("raise RuntimeError('source ' * 2000 + 'the cause')")
+
+    assert failures["import torch"].startswith("RuntimeError: source")
+    assert failures["import torch"].endswith("the cause")
+    assert len(failures["import torch"]) < 1100
+
+
+def test_the_cpu_checks_hide_gpus_with_a_value_that_windows_keeps(probe):
+    failures = probe("import os; raise OSError(os.environ['CUDA_VISIBLE_DEVICES'])")
+
+    assert failures == {"import torch": "OSError: -1"}
+
+
+def test_an_apple_gpu_that_cannot_allocate_is_skipped(monkeypatch):
+    torch = Mock()
+    torch.empty.side_effect = RuntimeError("MPS backend out of memory (MPS allocated: 0 bytes)")
+    monkeypatch.setattr(checks, "torch", torch)
+
+    result = checks.attempt("open GPU", "mps", lambda: checks.open_gpu("mps"))
+
+    assert (result["status"], result["problem"]) == ("skipped", "busy")
+
+
+@pytest.mark.parametrize(("device", "problem"), [("mps", None), ("cuda:0", "error")])
+def test_only_mps_may_lack_complex_numbers(monkeypatch, device, problem):
+    transforms = Mock()
+    transforms.rfft.side_effect = TypeError(
+        "Trying to convert ComplexFloat to the MPS backend but it does not have support for that "
+        "dtype."
+    )
+    monkeypatch.setattr(checks, "torch", MagicMock())
+    monkeypatch.setitem(sys.modules, "torch.fft", transforms)
+
+    result = checks.attempt("FFT", device, lambda: checks.fft(device))
+
+    assert (result["status"], result["problem"]) == ("skipped", problem)

@@ -28,11 +28,11 @@ def main(stage: str, destination: str) -> int:
         check = {"name": "probe", "device": device, "status": "failed", "detail": fate}
         report = {"schema": 1, "verdict": "failed", "checks": [check]}
     inspection = HERE.parent / "inspection" / "run.py"
-    if stage == "build" and report["verdict"] != "failed" and inspection.exists():
+    if report["verdict"] == "cpu-verified" and inspection.exists():
         runpy.run_path(str(inspection))["inspect"](report)
     for check in report["checks"]:  # A failed container build leaves no file to read.
-        if check["status"] == "failed":
-            sys.stderr.write("{name} failed on {device}: {detail}\n".format(**check))
+        if check["status"] == "failed" or check.get("problem"):
+            sys.stderr.write("{name} {status} on {device}: {detail}\n".format(**check))
     text = json.dumps(report, indent=2) + "\n"
     sys.stdout.write(text)
     Path(destination).write_text(text)
