@@ -21,6 +21,7 @@ from envbuilder.lock.model import Pin
 from envbuilder.machine.model import Access, Machine
 from envbuilder.shapes import DOTTED, SYSTEM_TEXT, Either, fits, shaped_json
 from envbuilder.verify.inspection import installed_build
+from envbuilder.verify.probe import OPTIONAL
 from envbuilder.verify.report import Report
 from envbuilder.verify.runner import Subject
 
@@ -63,8 +64,9 @@ def read_report(report: Report, machines: tuple[Machine, ...]) -> Evidence:
         torch = Torch(version_of(report.facts["torch"]), build.variant, build.targets, build.cudnn)
     if report.reached_gpu:  # That outranks a slow or absent NVML.
         machines = tuple(replace(m, access=Access.READY) if m.nvml_silent else m for m in machines)
-    # A busy GPU is no fault while another one works.
-    warnings = [c for c in report.warnings if c.problem != "busy" or report.found_no_free_gpu]
+    warnings = [check for check in report.warnings if check.on_gpu or check.name in OPTIONAL]
+    if not report.found_no_free_gpu:  # A busy GPU is no fault while another one works.
+        warnings = [check for check in warnings if check.problem != "busy"]
     said = "\n".join(check.detail for check in (*report.failures, *warnings))
     return Evidence(
         machines=machines,

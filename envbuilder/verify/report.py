@@ -57,6 +57,10 @@ class Check:
     """What went wrong. A skipped check that has a problem is a warning."""
 
     @property
+    def is_warning(self) -> bool:
+        return self.status == "skipped" and self.problem is not None
+
+    @property
     def on_gpu(self) -> bool:
         """Whether it ran on a GPU, and not on the CPU or by inspection."""
         return self.device.startswith(("cuda", "xpu", "mps"))
@@ -91,7 +95,7 @@ class Report:
     @property
     def warnings(self) -> list[Check]:
         """The checks that went wrong without failing the verdict, busy GPUs included."""
-        return [check for check in self.checks if check.status == "skipped" and check.problem]
+        return [check for check in self.checks if check.is_warning]
 
     @property
     def reached_gpu(self) -> bool:

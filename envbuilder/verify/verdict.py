@@ -11,6 +11,7 @@ from envbuilder.machine.visibility import amd_order
 from envbuilder.plan import rules
 from envbuilder.progress import Progress
 from envbuilder.verify.inspection import inspect, inspect_packages, installed_build
+from envbuilder.verify.integrity import check_integrity
 from envbuilder.verify.libraries import gpu_libraries
 from envbuilder.verify.limits import has_limit, shows_limit
 from envbuilder.verify.probe import CONVOLUTION, OPEN, PRODUCT
@@ -51,9 +52,11 @@ def verify_subject(
         ran_on = present if runnable and not report.found_no_free_gpu else []
         elsewhere = [pair for pair in wanted if pair not in ran_on]
         inspected = inspect(report.facts, elsewhere, here.platform, catalog)
+        integrity = check_integrity(subject, report.facts)
 
-    checks = tuple(dict.fromkeys((*report.checks, *inspected)))
+    checks = tuple(dict.fromkeys((*report.checks, *integrity, *inspected)))
     notes = (*_warning_notes(report), *report.notes)
+    notes += tuple(f"{check.detail}." for check in (*integrity, *inspected) if check.is_warning)
     if here.access is Access.BROKEN and (runnable or not described):
         if here.nvml_silent and report.reached_gpu:
             notes += (f"CUDA works, although detection says: {' '.join(here.problems)}",)

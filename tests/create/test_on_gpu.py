@@ -126,3 +126,14 @@ def test_another_packages_missing_code_is_a_warning_on_the_gpu(shop):
 
     assert run.json["verdict"] == "gpu-verified"
     assert run.json["notes"] == ["attn has no code for Tesla T4 (sm_75); it has sm_90."]
+
+
+def test_a_lost_file_fails_although_the_gpu_works(shop):
+    shop.plug_in(T4)
+    shop.create()
+    next(shop.prefix.glob("lib/*/site-packages/torch/lib/libcublas*")).unlink()
+
+    report = shop.verify("--json").json
+
+    assert report["verdict"] == "failed"
+    assert [c["name"] for c in report["checks"] if c["status"] == "failed"] == ["package files"]

@@ -37,6 +37,7 @@ def verify(system, catalog, tmp_path, monkeypatch):
             return Report("failed" if failures else "gpu-verified", checks, facts)
 
         monkeypatch.setattr(verdict, "run_probe", run_probe)
+        monkeypatch.setattr(verdict, "check_integrity", lambda subject, facts: [])
         here, subject = system.detect(nvml), Subject(Path("python"), modules=modules)
         wanted = wanted_gpus([here], "")
         return verdict.verify_subject(subject, here, wanted, catalog, Progress(), described=False)
