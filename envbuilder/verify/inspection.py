@@ -4,16 +4,19 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
 from envbuilder.catalog.facts import Catalog
-from envbuilder.catalog.model import Build, dotted
+from envbuilder.catalog.model import Build, dotted, numbers
 from envbuilder.gpucode import Capability, served_targets
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.plan import rules
+from envbuilder.verify.defect import Defect, listed, warning
 from envbuilder.verify.libraries import CORE, Library, gpu_libraries
+from envbuilder.verify.packages import Packages, oldest_system
 from envbuilder.verify.report import Check
 
 
@@ -30,7 +33,35 @@ def inspect(
             checks += _code_checks(libraries, gpu, gpu.capability, build, catalog)
         if build:
             checks.append(_rule_check(build, machine, gpu, catalog))
+            checks += _known_limits(build, gpu, catalog)
+    checks += inspect_system(facts, [machine for machine, _ in gpus])
     return list(dict.fromkeys(checks))
+
+
+def inspect_system(facts: Mapping[str, Any], machines: Sequence[Machine]) -> list[Check]:
+    """Fail for each described machine whose glibc or macOS is older than a package needs."""
+    systems = []
+    for machine in machines:
+        system, version = ("macos", machine.macos) if machine.macos else ("glibc", machine.glibc)
+        source = machine.sources.get(system)
+        # An assumption proves nothing, and on this machine the probe has really run.
+        if version and source != "assumed" and (machine.label or source == "described"):
+            systems.append((system, version))
+    if not systems or "site_packages" not in facts:
+        return []
+    packages = Packages(Path(facts["site_packages"]))
+    checks: list[Check] = []
+    for system, version in dict.fromkeys(systems):
+        needs = [(oldest_system(package, system), package.name) for package in packages]
+        needs.sort(key=lambda need: (need[1] != "torch", need[1]))
+        too_new = [f"{name} needs {dotted(v)}" for v, name in needs if v > (*numbers(version), 0)]
+        name = "macOS" if system == "macos" else system
+        detail = f"the machine has {name} {version}, and {listed(too_new)}"
+        if too_new and system == "glibc":
+            checks.append(Defect(name, "cpu", "failed", detail, kind="glibc"))
+        elif too_new:
+            checks.append(Check(name, "cpu", "failed", detail))
+    return checks
 
 
 def inspect_packages(
@@ -85,8 +116,13 @@ def _rule_check(build: Build, machine: Machine, gpu: Gpu, catalog: Catalog) -> C
     if not gpu.target:
         return Check(name, device, "skipped", f"code for {gpu.name} cannot be inspected")
     driver = f" with driver {machine.driver}" if gpu.capability and machine.driver else ""
-    doubts = "".join(f"; but {doubt}" for doubt in rules.doubts(build, gpu, catalog))
-    return Check(name, device, "passed", f"torch {build} lists code for {gpu}{driver}{doubts}")
+    return Check(name, device, "passed", f"torch {build} lists code for {gpu}{driver}")
+
+
+def _known_limits(build: Build, gpu: Gpu, catalog: Catalog) -> Iterator[Check]:
+    """Warn of what is known not to work on this GPU, although the build runs there."""
+    for doubt in rules.doubts(build, gpu, catalog):
+        yield warning("known limit", gpu.target or gpu.vendor, f"with torch {build}, {doubt}")
 
 
 def _code_checks(
@@ -109,12 +145,14 @@ def _code_checks(
         largest_first = sorted(judged, key=lambda label: -judged[label].total())
         lacking = next((label for label in largest_first if not usable(judged[label])), None)
         if damaged := next((file for file in files if file.damage), None):
-            yield Check(name, device, "failed", f"{damaged.path} is damaged: {damaged.damage}")
+            detail = f"{damaged.path} is damaged: {damaged.damage}"
+            yield Defect(name, device, "failed", detail, kind="damaged", part=part)
         elif not files:
             yield _absent(name, device, part, build)
         elif lacking:
             has = " ".join(served_targets(judged[lacking])) or "PTX alone"
-            yield Check(name, device, "failed", f"{lacking} has no code for {gpu}; it has {has}")
+            detail = f"{lacking} has no code for {gpu}; it has {has}"
+            yield Defect(name, device, "failed", detail, kind="no code", part=part)
         else:
             best = max(
                 (t for counts in judged.values() for t in usable(counts)), key=Capability.parse

@@ -11,6 +11,7 @@ from typing import Any
 from envbuilder.files import local_path
 from envbuilder.gpucode import DamagedLibraryError, count_code
 from envbuilder.shapes import SYSTEM_TEXT, shaped_json
+from envbuilder.verify.packages import Packages, size_of
 
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd)$")
 _MAJOR = re.compile(r"(?:\.so\.|64_)(\d+)")
@@ -20,6 +21,7 @@ CORE = {
     "cuDNN": re.compile(r"(lib)?cudnn"),
     "cuBLAS": re.compile(r"(lib)?cublas"),
 }
+_CORE_LIBRARY = re.compile(r"[/\\](lib)?(cudnn|cublas|torch_cuda)\w*\.(so(\.\d+)*|dll)$")
 # Other libraries here serve some GPUs only, by design, or are tools that hold sample code.
 _RUNTIME_FOLDERS = ("torch", "nvidia", "triton", "cusparselt", "cuda")
 _NOT_SEARCHED = ("__pycache__", "include", ".git", "node_modules")
@@ -45,21 +47,39 @@ def gpu_libraries(facts: Mapping[str, Any], *, core: bool = True) -> dict[str, l
             paths[part].append(path)
     for package, folder in _editable_projects(site):
         paths.setdefault(package, []).extend(path for _, path in _walk(folder))
+    missing = _missing_libraries(site) if core else []
+    for part, pattern in CORE.items():
+        paths[part] += [path for path in missing if pattern.match(path.name)]
     # What was really loaded outranks what is installed: it may be conda's, or the system's.
     loaded = [Path(path) for path in facts.get("libraries", ())]
     for part in ("cuDNN", "cuBLAS"):
         if used := [path for path in loaded if CORE[part].match(path.name)]:
-            paths[part] = sorted({p for path in used for p in _siblings(path, CORE[part])})
+            folders = {path.parent.resolve() for path in used}
+            lost = [
+                p for p in missing if CORE[part].match(p.name) and p.parent.resolve() in folders
+            ]
+            paths[part] = sorted({p for path in used for p in _siblings(path, CORE[part])}) + lost
     parts = {
         part: [_read(path) for path in files]
         for part, files in paths.items()
         if core or part not in CORE
     }
+    for part in ("cuDNN", "cuBLAS") if core else ():
+        # What is left of a library that is not linked into torch cannot be taken for none.
+        own = [library for library in parts[part] if library.path.is_relative_to(site)]
+        if own and not any(library.counts or library.damage for library in parts[part]):
+            parts[part] = [Library(own[0].path, damage="the parts with its GPU code are missing")]
     return {
         part: [library for library in libraries if library.counts or library.damage]
         for part, libraries in parts.items()
         if part in CORE or any(library.counts or library.damage for library in libraries)
     }
+
+
+def _missing_libraries(site: Path) -> list[Path]:
+    """Return the libraries of torch, cuDNN and cuBLAS that a package lists and that are gone."""
+    listed = (file.path for package in Packages(site) for file in package.files)
+    return [Path(path) for path in listed if _CORE_LIBRARY.search(path) and size_of(path) is None]
 
 
 def _siblings(library: Path, pattern: re.Pattern[str]) -> Iterator[Path]:
@@ -107,5 +127,7 @@ def _read(path: Path) -> Library:
         with path.open("rb") as file:
             binary = file.read(4).startswith((b"\x7fELF", b"MZ"))
         return Library(path, damage=str(error) if core or binary else None)
+    except FileNotFoundError:
+        return Library(path, damage="it is missing from its package")
     except OSError as error:
         return Library(path, damage=f"it cannot be read: {error.strerror}")
