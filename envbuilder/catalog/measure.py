@@ -3,7 +3,6 @@
 import re
 import shutil
 import struct
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from zipfile import ZipFile, ZipInfo
@@ -12,6 +11,7 @@ from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 
 from envbuilder.catalog.model import RELEASE, VARIANT
+from envbuilder.containment import Root
 from envbuilder.errors import InstallError
 from envbuilder.gpucode import DamagedLibraryError, count_code, served_targets
 
@@ -70,9 +70,9 @@ class Wheel:
         if member is None:
             return ()
         try:
-            scratch.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix="refresh-", dir=scratch) as folder:
-                library = Path(folder, "library")
+            Root(scratch).make_folder()
+            with Root.temporary(scratch, "refresh-") as private:
+                library = private.folder / "library"
                 with self._archive.open(member) as source, library.open("wb") as copy:
                     shutil.copyfileobj(source, copy)
                 return _general_targets(count_code(library))

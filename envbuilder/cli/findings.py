@@ -35,6 +35,8 @@ def diagnosis_lines(document: dict[str, Any]) -> Iterator[str]:
         facts["platform"],
     ]
     yield wrap(", ".join(filter(None, known)) or "nothing about torch or the machine", "Known: ", 2)
+    for text in document["warnings"]:
+        yield wrap(text, click.style("warning: ", "yellow"), 2)
     yield from finding_lines(document["findings"])
     if command := document["next_command"]:
         then = "" if verdict else ", and add its output to the text"

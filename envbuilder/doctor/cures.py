@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envbuilder.catalog.facts import Catalog
-from envbuilder.catalog.model import WINDOWS, Build
+from envbuilder.catalog.model import WINDOWS, Build, numbers
 from envbuilder.doctor.evidence import Environment, Evidence, Torch
 from envbuilder.doctor.rules import packages
 from envbuilder.doctor.rules.clues import setting
@@ -38,11 +38,28 @@ class Cure:
     """If torch itself is replaced."""
     fresh: bool = False
     """It takes a new environment."""
+    conda: tuple[str, ...] = ()
+    """Packages for conda to install, whether or not it has them already."""
+    uncached: bool = False
+    """The installer's cache may hold the same damage, since its files are the environment's."""
 
     @property
     def names(self) -> set[str]:
         wanted = (canonicalize_name(Requirement(line).name) for line in self.install)
         return {*self.remove, *wanted}
+
+    def joined(self, other: "Cure") -> "Cure":
+        """Return both cures as one. Where they name the same package, this one decides."""
+        named = self.names
+        more = [line for line in other.install if Cure(install=(line,)).names - named]
+        return replace(
+            self,
+            remove=tuple(dict.fromkeys((*self.remove, *other.remove))),
+            install=(*self.install, *more),
+            pages=tuple(dict.fromkeys((*self.pages, *other.pages))),
+            conda=(*self.conda, *other.conda),
+            uncached=self.uncached or other.uncached,
+        )
 
 
 class Cures:
@@ -65,6 +82,48 @@ class Cures:
     def fresh_start(self) -> Cure | None:
         cure = self.same_build()
         return cure and replace(cure, fresh=True)
+
+    def build_for_glibc(self) -> Cure | None:
+        """Choose torch again, or every package where the installed wheels were found too new."""
+        return self.fresh_start() if self._evidence.defects("glibc") else self.another_build()
+
+    def reinstallation(self) -> Cure | None:
+        """Install the damaged packages again, or torch if it is not known which they are."""
+        evidence, policy = self._evidence, self._catalog.policy
+        defects, build = evidence.defects("damaged"), self._installed_build()
+        conda = tuple(spec for defect in defects for spec in defect.conda)
+        names = [name for defect in defects for name in defect.wheels]
+        if not names and not conda:
+            return self.same_build()
+        cure = Cure(conda=conda, uncached=True)
+        for package in filter(None, map(evidence.package, dict.fromkeys(names))):
+            name = package.name
+            if package.source.startswith("-e"):
+                return None  # Only its own project knows how it is built.
+            from_torch_index = name in policy.family or policy.is_index_only(name)
+            pages = self._pages(["torch", name], build) if build and from_torch_index else ()
+            source = "" if from_torch_index else package.source
+            line = source or f"{name}=={package.version}"
+            cure = cure.joined(Cure((name,), (line,), pages))
+        return cure
+
+    def missing_packages(self) -> Cure | None:
+        """Install what is required. torch itself is the planner's to choose."""
+        build, cure = self._installed_build(), Cure()
+        pairs = self._catalog.pairs_of(build.torch) if build else []
+        paired = {pair.package: pair.specifier for pair in pairs}
+        for defect in self._evidence.defects("unmet"):
+            cure = cure.joined(Cure(conda=defect.conda))
+            lines = []
+            for line in defect.wheels:
+                name = canonicalize_name(Requirement(line).name)
+                if build and name in paired:
+                    line = self._line(name, paired[name], build)
+                    cure = cure.joined(Cure(pages=self._pages([name], build)))
+                if name != "torch":
+                    lines.append(line)
+            cure = cure.joined(Cure(install=tuple(lines)))
+        return cure if cure.install or cure.conda else self.same_build()
 
     def matching_companions(self) -> Cure | None:
         evidence = self._evidence
@@ -114,25 +173,41 @@ class Cures:
         conda = {
             package.name for package in self._evidence.packages if package.installer == "conda"
         }
-        return sorted(conda & cure.names)
+        return sorted(conda & cure.names) + [spec.partition("=")[0] for spec in cure.conda]
 
     def commands(self, cure: Cure) -> Iterator[str]:
         evidence, plan = self._evidence, cure.plan
-        by_conda = self.owned_by_conda(cure)
+        if cure.conda and evidence.environment:
+            yield self._conda_install(cure, evidence.environment)
+        by_conda = self.owned_by_conda(replace(cure, conda=()))
         if by_conda and not plan:  # pip would write over conda's files.
             yield self._join(["conda", "install", *(s.partition("+")[0] for s in cure.install)])
         elif not by_conda and not cure.fresh:
             links = [word for page in cure.pages for word in ("--find-links", page)]
             if cure.remove:
                 yield self._pip("uninstall", cure.remove)
-            yield self._pip("install", (*cure.install, *links))
+            if cure.install:
+                options = ["--no-cache-dir"] if cure.uncached else []
+                yield self._pip("install", (*options, *cure.install, *links))
         if plan:
             yield from (setting(name, [value]) for name, value in plan.variables.items())
             flags = ["--torch", str(plan.build.torch), "--variant", plan.build.variant]
             flags += ["--python", plan.python]
             for machine, gpu in evidence.gpus:
                 flags += ["--gpu", gpu.target] if machine.label and gpu.target else []
+            glibcs = [m.glibc for m in evidence.machines if m.glibc]
+            if glibcs and evidence.defects("glibc"):
+                flags += ["--glibc", min(glibcs, key=numbers)]
             yield self._join(["envbuild", "create", *flags])
+
+    def _conda_install(self, cure: Cure, environment: Environment) -> str:
+        words = ["conda", "install", "--prefix", str(environment.prefix), *cure.conda]
+        if not cure.uncached:
+            return self._join(words)
+        command = self._join([*words, "--force-reinstall", "--no-deps"])
+        if self._evidence.platform == WINDOWS:
+            return f"conda clean --force-pkgs-dirs && {command}"
+        return f'CONDA_PKGS_DIRS="$(mktemp -d)" {command}'
 
     def _build(self, *, keep: bool) -> Cure | None:
         evidence = self._evidence
@@ -238,7 +313,8 @@ class Cures:
 
     def _pip(self, verb: str, words: Iterable[str]) -> str:
         environment = self._evidence.environment
-        if environment and not self._evidence.package("pip"):
+        damaged = any("pip" in defect.wheels for defect in self._evidence.defects("damaged"))
+        if environment and (damaged or not self._evidence.package("pip")):
             return self._join(["uv", "pip", verb, "--python", str(environment.python), *words])
         pip = [str(environment.python), "-m", "pip"] if environment else ["pip"]
         return self._join([*pip, verb, *(["-y"] if verb == "uninstall" else []), *words])
@@ -257,8 +333,11 @@ NEEDS_A_BUILD = (
 )
 _CURES: dict[str, Callable[[Cures], Cure | None]] = {
     **dict.fromkeys(NEEDS_A_BUILD, Cures.another_build),
-    **dict.fromkeys(("torch_missing", "damaged_install"), Cures.same_build),
-    **dict.fromkeys(("mixed_torch_installs", "mkl_ijit"), Cures.fresh_start),
+    "glibc_too_old": Cures.build_for_glibc,
+    "torch_missing": Cures.same_build,
+    "damaged_install": Cures.reinstallation,
+    "missing_requirement": Cures.missing_packages,
+    **dict.fromkeys(("mixed_torch_installs", "mkl_ijit", "moved_environment"), Cures.fresh_start),
     **dict.fromkeys(("companion_mismatch", "extension_abi_mismatch"), Cures.matching_companions),
     "numpy2_old_torch": Cures.older_numpy,
     "nvidia_wheel_conflict": Cures.own_runtime,

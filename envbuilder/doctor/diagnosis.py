@@ -62,6 +62,12 @@ class Diagnosis:
         return [finding for finding in self.findings if finding.cause.blames != "nothing"]
 
     @property
+    def warnings(self) -> list[str]:
+        """What verification found wrong without failing."""
+        checks = self.evidence.report.warnings if self.evidence.report else []
+        return [redact(f"{check.name} on {check.device}: {check.detail}") for check in checks]
+
+    @property
     def exit_code(self) -> int:
         return 1 if self.faults else 0
 
@@ -81,6 +87,7 @@ class Diagnosis:
         return {
             "schema": 1,
             "findings": [finding.to_json() for finding in self.findings],
+            "warnings": self.warnings,
             "next_command": self.next_command,
             "verdict": evidence.report and evidence.report.verdict,
             "facts": {
@@ -185,7 +192,9 @@ def _symptoms(proven: set[str]) -> tuple[str, ...]:
 
 def _unexplained(evidence: Evidence, clues: list[Clue]) -> Iterator[Clue]:
     """An environment that fails a check is never passed as healthy."""
-    incidental = ("lock_drift", "shm_too_small", "harmless_warning")
+    incidental = ["lock_drift", "moved_environment", "shm_too_small", "harmless_warning"]
+    if not (evidence.environment and evidence.environment.import_errors):
+        incidental.append("missing_requirement")
     suspected = {cause for name in evidence.messages for cause in families()[name].causes}
     if any(
         clue.cause in suspected - {"harmless_warning"}
@@ -194,7 +203,9 @@ def _unexplained(evidence: Evidence, clues: list[Clue]) -> Iterator[Clue]:
     ):
         return
     for check in evidence.report.failures if evidence.report else ():
-        yield Clue("unexplained_failure", f"{check.name} on {check.device}: {check.detail}", LIKELY)
+        if check not in evidence.defects("moved") + evidence.defects("unmet"):
+            text = f"{check.name} on {check.device}: {check.detail}"
+            yield Clue("unexplained_failure", text, LIKELY)
     for name, said in evidence.environment.import_errors.items() if evidence.environment else ():
         if name != "torch":
             yield Clue("unexplained_failure", f"{name} cannot be imported: {said}", LIKELY)

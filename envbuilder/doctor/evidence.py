@@ -15,6 +15,7 @@ from packaging.version import Version
 from envbuilder.lock.model import Pin
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.plan.model import wanted_gpus
+from envbuilder.verify.defect import Defect, Kind
 from envbuilder.verify.report import Report
 
 
@@ -149,6 +150,10 @@ class Evidence:
     @cached_property
     def gpus(self) -> list[tuple[Machine, Gpu]]:
         return wanted_gpus(self.machines, self.torch.variant if self.torch.variant == "xpu" else "")
+
+    def defects(self, kind: Kind) -> list[Defect]:
+        failures = self.report.failures if self.report else []
+        return [check for check in failures if isinstance(check, Defect) and check.kind == kind]
 
     def all_named(self, name: str) -> list[Package]:
         return [package for package in self.packages if package.name == name]

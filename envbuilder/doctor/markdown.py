@@ -53,6 +53,9 @@ def _lines(diagnosis: Diagnosis) -> Iterator[str]:
         if finding.commands:
             yield ""
             yield from _block(finding.commands)
+    if diagnosis.warnings:
+        yield "\n### Warnings\n"
+        yield from _block(diagnosis.warnings)
     if diagnosis.next_command:
         yield f"\nThe output of `{diagnosis.next_command}` would tell these causes apart."
     if packages := [str(p) for p in evidence.packages if _RELEVANT.search(p.name)]:

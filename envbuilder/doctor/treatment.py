@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import count
 from pathlib import Path
 
@@ -84,8 +85,18 @@ def choose_treatment(
 
 
 def _combined(findings: list[Finding]) -> Cure:
-    """The lock, or else a new torch, settles every package that depends on torch."""
+    """Merge the cures. What is missing or damaged is installed, whatever else changes."""
     cures = {finding.cause.code: finding.cure for finding in findings if finding.cure}
+    restoring = [
+        cures.pop(code)
+        for code in ("damaged_install", "missing_requirement")
+        if code in cures and not cures[code].plan
+    ]
+    return reduce(Cure.joined, restoring, _version_changes(cures))
+
+
+def _version_changes(cures: dict[str, Cure]) -> Cure:
+    """The lock, or else a new torch, settles every package that depends on torch."""
     builds = sorted((cure for cure in cures.values() if cure.plan), key=lambda cure: not cure.fresh)
     locked = cures.get("lock_drift")
     if locked and (not builds or "torch" in locked.names) and not any(c.fresh for c in builds):
@@ -105,7 +116,7 @@ def _danger(cure: Cure, cures: Cures, evidence: Evidence, environment: Environme
     if cure.plan and cure.plan.python != evidence.python:
         return f"No build that fits has a wheel for Python {evidence.python}"
     if cure.fresh:
-        return "A repair in place could leave files of the old torch behind"
+        return "A repair in place would leave some of the old files behind"
     if owned := cures.owned_by_conda(cure):
         return f"conda owns {owned[0]}"
     if cure.plan and (environment.lock or cure.plan.variables):

@@ -1,12 +1,12 @@
 """`doctor --fix`: carry a treatment out, examine the result, and undo it unless it cured."""
 
 import json
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from envbuilder import process
+from envbuilder.containment import Root
 from envbuilder.doctor.diagnosis import Diagnosis
 from envbuilder.doctor.treatment import Beside, InPlace
 from envbuilder.errors import InstallError
@@ -86,7 +86,7 @@ def _change_packages(context: Context, treatment: InPlace) -> None:
     )
     installer = (PipInstaller if uses_pip else UvInstaller)(settings, progress)
     links = [Link("find-links", page, Origin("torch")) for page in cure.pages]
-    with progress.step("Repairing"), tempfile.TemporaryDirectory(prefix="envbuild-") as folder:
+    with progress.step("Repairing"), Root.temporary() as scratch:
         if cure.remove:
             result = (
                 process.run([python, "-I", "-m", "pip", "uninstall", "--yes", *cure.remove])
@@ -94,8 +94,9 @@ def _change_packages(context: Context, treatment: InPlace) -> None:
                 else run_uv(["pip", "uninstall", f"--python={python}", *cure.remove], settings)
             )
             check(result, "Uninstalling")
-        Path(folder, "held.txt").write_text("\n".join(treatment.held), encoding="utf-8")
-        installer.install(python, ["--constraint=held.txt", *cure.install], Path(folder), links, {})
+        scratch.write_text("held.txt", "\n".join(treatment.held))
+        options = ["--constraint=held.txt", *cure.install]
+        installer.install(python, options, scratch.folder, links, {})
 
 
 def _build_beside(
@@ -112,12 +113,11 @@ def _build_beside(
         "index-url": settings.index_url,
         "conda-channel": settings.conda_channel,
     }
-    with tempfile.TemporaryDirectory(prefix="envbuild-") as folder:
+    with Root.temporary() as scratch:
         if treatment.conda is None:
-            file, text = Path(folder, "requirements.txt"), "\n".join(treatment.requirements)
+            file = scratch.write_text("requirements.txt", "\n".join(treatment.requirements))
         else:  # JSON is YAML too.
             dependencies = [*treatment.conda, "pip", {"pip": treatment.requirements}]
-            file, text = Path(folder, "environment.yml"), json.dumps({"dependencies": dependencies})
-        file.write_text(text, encoding="utf-8")
+            file = scratch.write_text("environment.yml", json.dumps({"dependencies": dependencies}))
         request = Request(str(file), description, flags={**flags, **choice}, relax=True)
         return create(request, context.progress, treatment.prefix).activation

@@ -1,6 +1,8 @@
+import email
 import io
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -12,6 +14,7 @@ from envbuilder.machine.host import this_platform
 from envbuilder.settings import load_settings
 from tests.support.driver import simulated_driver
 from tests.support.torch import PYTHON, envbuild, publish_torch
+from tests.support.wheels import wheel
 
 
 @pytest.fixture
@@ -23,6 +26,12 @@ def read(catalog):
         return diagnose(read_pasted(read_log(io.BytesIO(data), "log"), catalog), catalog)
 
     return diagnosis
+
+
+def requirements(artifact):
+    with zipfile.ZipFile(io.BytesIO(artifact.data)) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith("/METADATA"))
+        return email.message_from_bytes(archive.read(name)).get_all("Requires-Dist", [])
 
 
 class Patient:
@@ -39,10 +48,14 @@ class Patient:
         self.env = simulated_driver(self.folder / "driver", gpus=gpus, **driver)
 
     def install(self, *wheels):
-        """With no regard for what they require."""
-        files = [self.folder / wheel.filename for wheel in wheels]
-        for file, wheel in zip(files, wheels, strict=True):
-            file.write_bytes(wheel.data)
+        """With no regard for what they require, but for what the tiny torch family always does."""
+        usual = [wheel("runtime-part", "1.0"), wheel("pillow", "11.0")]
+        required = {line for artifact in wheels for line in requirements(artifact)}
+        wheels = {w.project: w for w in [*(w for w in usual if w.project in required), *wheels]}
+        wheels = list(wheels.values())
+        files = [self.folder / artifact.filename for artifact in wheels]
+        for file, artifact in zip(files, wheels, strict=True):
+            file.write_bytes(artifact.data)
         arguments = ["pip", "install", "--no-deps", f"--python={self.prefix}/bin/python", *files]
         result = run_uv(arguments, load_settings())
         assert result.ok, result.stderr

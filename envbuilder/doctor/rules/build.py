@@ -162,21 +162,6 @@ def amd_gpu(evidence: Evidence, catalog: Catalog) -> Conclusions:
         yield Clue("wrong_vendor_build", text, 0, LIKELY - 2)
 
 
-def inspected_code(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """What verification found in the libraries, for a GPU that is not here."""
-    failures = evidence.report.failures if evidence.report else []
-    # Where torch lacks the code too, another build is the one cure for all of it.
-    beyond_torch = not any(check.name == "torch code" for check in failures)
-    for check in failures:
-        part, lacking = check.name.removesuffix(" code"), "has no code" in check.detail
-        if part != check.name and " is damaged: " in check.detail:
-            yield Clue("damaged_install", check.detail, 92)
-        elif part == "cuDNN" and lacking and beyond_torch:
-            yield Clue("cudnn_dropped_arch", check.detail, 85)
-        elif part not in (check.name, "cuBLAS") and lacking and beyond_torch:
-            yield Clue("extension_no_gpu_code", check.detail, 84)
-
-
 def _objections(build: Build, evidence: Evidence, catalog: Catalog) -> Iterator[Clue]:
     for machine, gpu in evidence.gpus:
         yield from _gpu_objections(build, replace(machine, platform=build.platform), gpu, catalog)
@@ -259,5 +244,4 @@ RULES: tuple[Rule, ...] = (
     listed_cudnn,
     sound_parts,
     amd_gpu,
-    inspected_code,
 )
