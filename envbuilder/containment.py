@@ -140,8 +140,9 @@ class Root:
             self.remove(path)
 
     def remove_if_empty(self, path: Path | str = ".") -> None:
+        folder = self._checked(path)
         with contextlib.suppress(OSError):
-            self._checked(path).rmdir()
+            folder.rmdir()
 
     def file_lock(self, path: Path | str, timeout: float = -1) -> "BaseFileLock":
         """Return a lock on the file, not yet held. By default it waits without limit."""

@@ -1,7 +1,15 @@
 """How long work tells its caller what it is doing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+
+_MOST_NAMED = 12
+
+
+def some_of(names: Sequence[str]) -> str:
+    """Return the first few names as a list in a sentence, and how many more there are."""
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 class Progress:

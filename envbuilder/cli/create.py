@@ -1,5 +1,6 @@
 """`envbuild create`"""
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,15 @@ import click
 from envbuilder.cli import options, text
 from envbuilder.cli.findings import finding_lines
 from envbuilder.cli.help import Sectioned
-from envbuilder.cli.output import Output, exit_code, wrap
+from envbuilder.cli.output import Output, wrap
+from envbuilder.cli.verdict import exit_code
 
 
 @click.command("create", cls=Sectioned)
 @click.option("-p", "--prefix", type=options.PATH, help="The environment's folder.")
 @click.option("-n", "--name", help="Make a conda environment of this name.")
 @click.option("--rebuild", is_flag=True, help="Build it even if nothing has changed.")
+@options.require_gpu
 @options.project
 @options.locks
 @options.general
@@ -44,6 +47,8 @@ def command(
                 yield ""
             yield from text.report_lines(document)
             yield from finding_lines(outcome.findings)
+        if outcome.saved:
+            yield from _saved(outcome.saved)
         if outcome.restored:
             yield wrap(f"The environment that was at {outcome.prefix} is back in place.")
         elif document["verdict"] == "failed":
@@ -52,7 +57,14 @@ def command(
             yield f"Activate it with: {outcome.activation}"
 
     output.result(document, lines)
-    return exit_code(document)
+    return exit_code(document, require_gpu=given["require_gpu"])
+
+
+def _saved(folder: Path) -> Iterator[str]:
+    yield wrap(f"What envbuild did not put into the old environment is kept in {folder}.")
+    if (packages := folder / "requirements.txt").exists():
+        command = shlex.join(["pip", "install", "-r", str(packages)])
+        yield f"To have its packages again, activate the environment and run:\n  {command}"
 
 
 def _unchanged(document: dict[str, Any], *, verbose: bool) -> Iterator[str]:

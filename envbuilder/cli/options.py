@@ -1,5 +1,6 @@
 """The flags that several commands share."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,7 +15,16 @@ if TYPE_CHECKING:
     from envbuilder.workflows.planning import Request
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-PATH = click.Path(path_type=Path)
+
+
+class _UserPath(click.Path):
+    """Expands `~`, which shells leave as it is in `--prefix=~/env`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)  # noqa: PTH111 - never raises
+
+
+PATH = _UserPath(path_type=Path)
 
 
 def _group(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
@@ -78,6 +88,10 @@ time_limit = click.option(
     default=300,
     metavar="SECONDS",
     help="When a check counts as hung.",
+)
+
+require_gpu = click.option(
+    "--require-gpu", is_flag=True, help="Exit 5 unless the verdict is gpu-verified."
 )
 
 indexes = _group(

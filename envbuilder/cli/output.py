@@ -59,10 +59,6 @@ def wrap(text: str, indent: str = "", hanging: int | None = None) -> str:
     return "\n".join(lines)
 
 
-def exit_code(report: dict[str, Any]) -> int:
-    return 5 if report["verdict"] == "failed" else 0
-
-
 @dataclass
 class Output(Progress):
     json: bool = False

@@ -9,11 +9,13 @@ import click
 from envbuilder.cli import options, text
 from envbuilder.cli.findings import finding_lines
 from envbuilder.cli.help import Sectioned
-from envbuilder.cli.output import Output, exit_code
+from envbuilder.cli.output import Output
+from envbuilder.cli.verdict import exit_code
 
 
 @click.command("verify", cls=Sectioned)
 @click.argument("env", required=False, type=options.PATH)
+@options.require_gpu
 @options.machine
 @options.time_limit
 @options.general
@@ -32,4 +34,4 @@ def command(output: Output, /, env: Path | None, time_limit: float, **given: Any
     output.result(
         report, lambda: chain(text.report_lines(report), finding_lines(report["findings"]))
     )
-    return exit_code(report)
+    return exit_code(report, require_gpu=given["require_gpu"])

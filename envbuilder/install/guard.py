@@ -7,7 +7,7 @@ from pathlib import Path
 
 from envbuilder.containment import Root
 from envbuilder.errors import InstallError
-from envbuilder.install.record import FOLDER
+from envbuilder.install.record import constraints_path
 from envbuilder.lock.model import Lock
 from envbuilder.plan.demands import Demands
 from envbuilder.plan.model import Plan
@@ -24,10 +24,7 @@ _VENV_SCRIPTS = {
 def install_guard(plan: Plan, lock: Lock, prefix: Path) -> None:
     """pip reads the environment's own configuration. uv reads only a variable."""
     root = Root(prefix)
-    constraints = render("guard/constraints.txt", constraints=guard_constraints(plan, lock))
-    file = root.write_text(prefix / FOLDER / "constraints.txt", constraints)
-    # Both split a plain path at its spaces.
-    url = file.as_uri()
+    url = write_constraints(plan, lock, prefix).as_uri()  # Both split a plain path at its spaces.
     pip_file = "pip.ini" if sys.platform == "win32" else "pip.conf"
     root.write_text(pip_file, render("guard/pip.conf", url=url))
 
@@ -50,6 +47,11 @@ def install_guard(plan: Plan, lock: Lock, prefix: Path) -> None:
     for name, activating in (("activate.bat", True), ("deactivate.bat", False)):
         if (scripts / name).exists():
             _extend(root, scripts / name, None, "", snippet("bat", activating))
+
+
+def write_constraints(plan: Plan, lock: Lock, prefix: Path) -> Path:
+    text = render("guard/constraints.txt", constraints=guard_constraints(plan, lock))
+    return Root(prefix).write_text(constraints_path(prefix), text)
 
 
 def guard_constraints(plan: Plan, lock: Lock) -> Iterator[str]:

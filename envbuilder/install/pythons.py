@@ -92,7 +92,7 @@ class Pythons:
     def find(self, version: str) -> Path | None:
         """A fitting Python that is already on this machine."""
         if version not in self._found:
-            interpreters = (_query(path) for path in self._places(version) if path.is_file())
+            interpreters = (_query(path) for path in self._places(version) if _is_file(path))
             fitting = (i.path for i in interpreters if i and self._fits(i, version))
             self._found[version] = next(fitting, None)
         return self._found[version]
@@ -135,6 +135,10 @@ class Pythons:
         yield from Path.home().glob(f".local/share/uv/python/cpython-{version}.*/bin/python3")
         if local := os.environ.get("LOCALAPPDATA"):
             yield Path(local, f"Programs/Python/Python{version.replace('.', '')}/python.exe")
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 - pathlib's raises in a folder that cannot be read
 
 
 def conda_spec(version: str) -> str:

@@ -73,6 +73,11 @@ def record_path(prefix: Path) -> Path:
     return prefix / FOLDER / "record.json"
 
 
+def constraints_path(prefix: Path) -> Path:
+    """Return the guard's file. Without it, pip and uv refuse to install anything."""
+    return prefix / FOLDER / "constraints.txt"
+
+
 def lock_to_json(lock: Lock) -> dict[str, Any]:
     def entry(pin: Pin) -> dict[str, Any]:
         where = {"url": redact(pin.url), "editable": pin.editable} if pin.url else {}

@@ -5,10 +5,11 @@ from concurrent.futures import wait
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envbuilder.errors import InstallError, NoFitError
+from envbuilder.errors import InputError, InstallError, NoFitError
 from envbuilder.install import cache, fingerprints, phases, preflight, toolchain
 from envbuilder.install.bytecode import Bytecode
 from envbuilder.install.guard import install_guard
+from envbuilder.install.permissions import apply_umask
 from envbuilder.install.pythons import conda_python
 from envbuilder.install.record import Fingerprints, Record, lock_to_json, write_record
 from envbuilder.install.site import Site
@@ -20,6 +21,7 @@ from envbuilder.lock.specs import target_of
 from envbuilder.plan.document import plan_to_json
 from envbuilder.plan.model import Candidate, Plan
 from envbuilder.plan.planner import settle
+from envbuilder.progress import some_of
 from envbuilder.settings import PYPI
 from envbuilder.threads import Threads
 from envbuilder.verify.recovery import next_candidate
@@ -39,6 +41,8 @@ class Built:
     record: Record
     restored: bool
     """The new environment failed, and the earlier one is back in its place."""
+    saved: Path | None
+    """Where the user's things are that could not stay in the environment."""
 
 
 class Builder:
@@ -52,17 +56,37 @@ class Builder:
         """`known` has the fingerprints of the request, for the record."""
         with cache.in_use(self._context.settings.cache_dir):
             plan, lock = self._first_lock(plan)
+            self._confirm_removals()
             with self._site.building():
                 plan, lock, subject, report = self._build(plan, lock)
                 with Threads() as threads:
                     saving = threads.start(self._bytecode(subject.python).save)
                     record = self._record(plan, lock, subject, report, known)
                     wait([saving])
-                restored = report.verdict == "failed" and self._site.replaces
+                is_at_fault = report.verdict == "failed" and not report.machine_at_fault
+                restored = is_at_fault and self._site.replaces
                 if not restored:
                     phases.save_lock(plan, lock, self._prefix)
                     write_record(self._prefix, record)
-        return Built(plan, report, record, restored)
+        return Built(plan, report, record, restored, self._site.saved)
+
+    def _confirm_removals(self) -> None:
+        """Say what of the user's cannot stay in the new environment, and ask."""
+        found = self._site.user_files()
+        if not (found.packages or found.displaced):
+            return
+        lines = [f"Building {self._prefix} again removes what envbuild did not put there."]
+        if found.packages:
+            packages = dict.fromkeys(f"{p.name} {p.version}" for p in found.packages)
+            lines.append(f"- Installed by hand: {some_of(list(packages))}")
+        if found.displaced:
+            lines.append(f"- Added or edited: {some_of(list(map(str, found.displaced)))}")
+        lines.append(f"All of it will be kept in {self._site.free_saved_folder()}.")
+        if not self._progress.confirm("\n".join(lines)):
+            raise InputError(
+                "Nothing was changed.",
+                "Keep a package by naming it with --with, or build elsewhere with --prefix.",
+            )
 
     def _build(self, plan: Plan, lock: Lock) -> tuple[Plan, Lock, Subject, Report]:
         """Install and verify, going on to other builds while they may cure a failure."""
@@ -166,6 +190,7 @@ class Builder:
         with leaving_sources_clean(plan):
             bytecode = self._bytecode(python)
             phases.install_lock(plan, lock, prefix, tools.installer, bytecode, self._progress)
+        apply_umask(prefix)
         install_guard(plan, lock, prefix)
         recipe = plan.project.recipe
         return Subject(

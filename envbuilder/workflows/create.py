@@ -9,19 +9,18 @@ from typing import Any
 
 from envbuilder.catalog.model import numbers
 from envbuilder.errors import InputError
-from envbuilder.install.record import Fingerprints, Record
+from envbuilder.install.record import Fingerprints, Record, constraints_path
 from envbuilder.install.site import Site, check_prefix
 from envbuilder.machine.model import Machine
 from envbuilder.plan.document import plan_to_json
 from envbuilder.plan.model import Plan, Question
-from envbuilder.progress import Progress
+from envbuilder.progress import Progress, some_of
+from envbuilder.verify.report import Report
 from envbuilder.verify.verdict import verify_subject
 from envbuilder.workflows.places import default_prefix
 from envbuilder.workflows.planning import Request, Task, prepare
 from envbuilder.workflows.standing import Standing, fingerprints_of
 from envbuilder.workflows.verification import locate, subject_of
-
-_MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,7 @@ class Outcome:
     earlier: bool = False
     """Nothing had changed, so the report is that of an earlier run."""
     restored: bool = False
+    saved: Path | None = None
     findings: tuple[dict[str, Any], ...] = ()
 
     def to_json(self) -> dict[str, Any]:
@@ -48,6 +48,7 @@ class Outcome:
             "earlier": self.earlier,
             "verified_at": self.record.verified_at,
             "restored": self.restored,
+            "saved": self.saved and str(self.saved),
             "activate": self.activation,
         }
 
@@ -111,21 +112,25 @@ class _Creation:
             return self._build(plan, now)
         earlier = standing.record
         if drifted := standing.drifted():
-            note(f"Bringing the environment back to its lock. Changed: {_some(drifted)}.")
+            note(f"Bringing the environment back to its lock. Changed: {some_of(drifted)}.")
             if added := [name for name in standing.added() if name not in drifted]:
-                note(f"That removes what was added: {_some(added)}.")
+                note(f"That removes what was added: {some_of(added)}.")
             if own := standing.own_plan():
                 return self._build(own, earlier.fingerprints)
             return self._build(plan, now)
-        if standing.check == earlier.fingerprints.check and earlier.report["verdict"] != "failed":
+        if not constraints_path(self._prefix).exists() and not self._restore_guard(standing):
+            return self._build(plan, now)
+        if standing.verdict_stands():
             return replace(self._kept(earlier, now), earlier=True)
         if not (own := standing.own_plan()):
             note("The environment that is there does not fit this machine, so it is built again.")
             return self._build(plan, now)
         note("The environment has all of its packages, and needs only to be verified again.")
-        record = self._verify_again(standing, own)
-        if record.report["verdict"] != "failed":
+        record, report = self._verify_again(standing, own)
+        if not report.failures:
             return self._kept(record, now)
+        if report.machine_at_fault:
+            return replace(self._outcome(record), findings=_findings(own, report))
         note("It does not pass, so it is built again.")
         return self._build(plan, now)
 
@@ -136,7 +141,19 @@ class _Creation:
             )
         return self._outcome(record)
 
-    def _verify_again(self, standing: Standing, plan: Plan) -> Record:
+    def _restore_guard(self, standing: Standing) -> bool:
+        """Write the guard's constraints again. Return False if the lock for them is gone too."""
+        from envbuilder.install.guard import write_constraints
+        from envbuilder.lock.folder import open_lock
+
+        own = standing.own_plan()
+        if not (own and own.lock):
+            return False
+        file = write_constraints(*open_lock(own, own.lock), self._prefix)
+        self._context.progress.note(f"{file} was missing, and has been written again.")
+        return True
+
+    def _verify_again(self, standing: Standing, plan: Plan) -> tuple[Record, Report]:
         context, earlier, now = self._context, standing.record, plan_to_json(plan)
         report = verify_subject(
             subject_of(locate(self._prefix)[0], earlier),
@@ -152,20 +169,17 @@ class _Creation:
             machines=plan.question.machines if self._described else (),
         )
         Site(self._prefix).update_record(earlier, record)
-        return record
+        return record, report
 
     def _build(self, plan: Plan, fingerprints: Fingerprints) -> Outcome:
         from envbuilder.workflows.building import Builder
 
         builder = Builder(self._task, self._prefix, described=self._described)
         built = builder.run(plan, fingerprints)
-        outcome = replace(self._outcome(built.record), built=True, restored=built.restored)
-        if not built.report.failures:
-            return outcome
-        from envbuilder.workflows.diagnosis import explain_creation
-
-        findings = explain_creation(built.plan, built.report).to_json()["findings"]
-        return replace(outcome, findings=tuple(findings))
+        outcome = replace(
+            self._outcome(built.record), built=True, restored=built.restored, saved=built.saved
+        )
+        return replace(outcome, findings=_findings(built.plan, built.report))
 
     def _outcome(self, record: Record) -> Outcome:
         return Outcome(self._prefix, self._task.question.machines_text, self._activation(), record)
@@ -180,9 +194,14 @@ class _Creation:
         prefix = self._prefix.relative_to(Path.cwd()) if inside else self._prefix
         if sys.platform == "win32":
             return f'& "{self._prefix / "Scripts" / "activate.ps1"}"'
-        return f"source {shlex.quote(str(prefix / 'bin' / 'activate'))}"
+        script = str(prefix / "bin" / "activate")
+        return f"source {shlex.quote(f'./{script}' if script.startswith('-') else script)}"
 
 
-def _some(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+def _findings(plan: Plan, report: Report) -> tuple[dict[str, Any], ...]:
+    """Return doctor's findings on a verification that failed."""
+    if not report.failures:
+        return ()
+    from envbuilder.workflows.diagnosis import explain_creation
+
+    return tuple(explain_creation(plan, report).to_json()["findings"])

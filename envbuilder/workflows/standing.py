@@ -20,11 +20,19 @@ from envbuilder.lock.manifest import read_manifest
 from envbuilder.lock.shelf import Stored, plan_with
 from envbuilder.machine.saved import machine_to_json
 from envbuilder.plan.model import Plan
+from envbuilder.settings import PYPI
 from envbuilder.workflows.planning import Task
 
 
 def fingerprints_of(task: Task, plan: Plan, prefix: Path) -> Fingerprints:
-    """The request has none when a local folder is copied or compiled: any file may be new."""
+    """Return the fingerprints of the request. Which mirror serves torch is no part of them."""
+    index = PYPI if task.question.pypi_only else None
+    choice = f"torch {plan.build} on Python {plan.python}"
+    return Fingerprints(_request_digest(task, prefix, index), choice)
+
+
+def _request_digest(task: Task, prefix: Path, torch_index: str | None) -> str:
+    """Return nothing when a local folder is copied or compiled, since any file may be new."""
     project, request = task.question.project, task.request
     copied = [
         path
@@ -32,14 +40,30 @@ def fingerprints_of(task: Task, plan: Plan, prefix: Path) -> Fingerprints:
         if dependency.extension or not dependency.editable
         if (path := local_path(dependency.requirement.url or ""))
     ]
-    asked = fingerprints.digest(
+    if any(path.is_dir() for path in copied):
+        return ""
+    wishes = replace(task.question.wishes, torch_index=torch_index)
+    return fingerprints.digest(
         [inputs_digest(project), fingerprints.of_files("", map(str, copied))],
         [prefix, project.folder, project.recipe and project.recipe.smoke, dict(project.variables)],
-        [redact(str(task.question.wishes)), task.interpreter and task.interpreter.path],
+        [redact(str(wishes)), task.interpreter and task.interpreter.path],
         [task.context.settings.installer, request.use_locks == "never"],
     )
-    choice = f"torch {plan.build} on Python {plan.python}"
-    return Fingerprints("" if any(path.is_dir() for path in copied) else asked, choice)
+
+
+def _is_same_request(task: Task, prefix: Path, record: Record, now: Fingerprints) -> bool:
+    """Return whether the environment was built for this request, through whichever mirror."""
+    then = record.fingerprints
+    if not now.request or then.request == now.request:
+        return bool(now.request)
+    indexes: list[str | None] = []
+    if now.first_choice == then.first_choice:  # So keeping to PyPI, or not, changes nothing.
+        indexes += [None, PYPI]
+    if indexes or not task.question.pypi_only:
+        # envbuild 0.1.0 put the mirror's address into the fingerprint.
+        recorded = str(record.plan["torch"].get("index")).rpartition("/whl/")[0]
+        indexes += filter(None, [task.question.wishes.torch_index, recorded])
+    return any(then.request == _request_digest(task, prefix, index) for index in indexes)
 
 
 @dataclass(frozen=True)
@@ -58,7 +82,7 @@ class Standing:
             record = read_record(prefix)
         except DamagedRecordError:
             return None
-        if not (record and now.request and record.fingerprints.request == now.request):
+        if not (record and _is_same_request(task, prefix, record, now)):
             return None
         standing = cls(task, first, prefix, record)
         if standing._is_bound:
@@ -79,6 +103,16 @@ class Standing:
         return fingerprints.of_check(
             self.task.context.here, self.first.question.gpus, self.packages
         )
+
+    def verdict_stands(self) -> bool:
+        """Return whether verifying again would only repeat the earlier verdict.
+
+        A failure may have passed, and so may whatever kept a GPU that is here from being used.
+        """
+        verdict, here = self.record.report["verdict"], self.task.context.here
+        has_unused_gpu = any(machine == here for machine, _ in self.first.question.gpus)
+        is_final = verdict == "gpu-verified" or (verdict != "failed" and not has_unused_gpu)
+        return is_final and self.check == self.record.fingerprints.check
 
     def added(self) -> list[str]:
         return sorted(self.packages.keys() - self.record.fingerprints.packages.keys())

@@ -2,13 +2,21 @@
 
 import os
 import shutil
+import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from envbuilder.errors import InputError
 from envbuilder.install import fingerprints
-from envbuilder.install.record import FOLDER, DamagedRecordError, Record, read_record
+from envbuilder.install.record import (
+    FOLDER,
+    DamagedRecordError,
+    Record,
+    constraints_path,
+    read_record,
+)
 from envbuilder.install.site import Site
 from envbuilder.machine.describe import Description
 from envbuilder.machine.model import Gpu, Machine
@@ -35,7 +43,7 @@ def verify(
     report = verify_subject(
         subject, context.here, wanted, context.catalog, context.progress, described=described
     )
-    report = replace(report, notes=report.notes + notes)
+    report = replace(report, notes=(*report.notes, *notes, *_folder_notes(prefix, record)))
     # A question about another machine leaves the record as it is, and so does a read-only folder.
     if record and not description:
         check = fingerprints.of_check(context.here, wanted, fingerprints.of_packages(prefix))
@@ -49,12 +57,28 @@ def verify(
     return {**report.to_json(), "executable": str(python), "findings": findings}
 
 
+def _folder_notes(prefix: Path, record: Record | None) -> Iterator[str]:
+    for folder in Site(prefix).foreign_work():
+        yield f"{folder} was not left by an envbuild of yours, so nothing in it was put back."
+    if record and not constraints_path(prefix).exists():
+        yield (
+            f"{constraints_path(prefix)} is missing, so pip and uv cannot install here. "
+            "`envbuild create` writes it again."
+        )
+
+
 def subject_of(python: Path, record: Record | None, time_limit: float = TIME_LIMIT) -> Subject:
+    # Bytecode that root left in someone's environment could not be removed by its owner.
+    variables = {} if _is_own(python.parent) else {"PYTHONDONTWRITEBYTECODE": "1"}
     if not record:
-        return Subject(python, time_limit=time_limit)
+        return Subject(python, variables, time_limit=time_limit)
     source = record.source if record.source and record.source.is_dir() else None
-    variables = record.plan["variables"]
+    variables |= record.plan["variables"]
     return Subject(python, variables, record.modules, record.smoke, source, time_limit)
+
+
+def _is_own(folder: Path) -> bool:
+    return sys.platform == "win32" or folder.stat().st_uid == os.geteuid()
 
 
 def gpus_to_verify(

@@ -85,12 +85,12 @@ class Bench(Workshop, contextlib.ExitStack):
         self.env |= {"ENVBUILD_CACHE_DIR": str(self.cache), "TMPDIR": str(self.temporary)}
         self.under, self.python = (), sys.executable
 
-    def launch(self, *arguments, env=None):
+    def launch(self, *arguments, env=None, cwd=None):
         child = start(
             *arguments,
             program=(*self.under, self.python, "-m", "tests.faults.launcher"),
             env={**self.env, **(env or {})},
-            cwd=self.folder,
+            cwd=cwd or self.folder,
         )
         self.enter_context(child)
         self.callback(child.kill)

@@ -10,6 +10,7 @@ import os
 import shutil
 import signal
 import sys
+import time
 from signal import SIGINT, SIGKILL
 
 import pytest
@@ -32,8 +33,16 @@ NOT_REACHED = 99
 def fill(prefix, age):
     write_text(prefix / SITE / f"{age}.dist-info/RECORD", f"../../../{age}.txt,,\n")
     (prefix / f"{age}.txt").touch()
-    for name in ("bin/python", ".envbuild/record.json"):
+    for name in ("bin/python", ".envbuild/lock/manifest.json", ".envbuild/record.json"):
         write_text(prefix / name, age)
+
+
+def add_users_things(prefix):
+    write_text(prefix / "share/jupyter/kernel.json", "mine")
+    write_text(prefix / SITE / "mine.pth", "mine")
+    write_text(prefix / "bin/tool", "mine")
+    listing = write_text(prefix / SITE / "tool-1.dist-info/RECORD", "../../../bin/tool,,\n")
+    os.utime(listing, (time.time() + 60,) * 2)  # Well after the build, on any file system's clock.
 
 
 def replace(prefix, fails):
@@ -82,6 +91,7 @@ def test_it_is_all_old_or_all_new(tmp_path, work, fails, number):
     fill(old, "old")
     for name in ("weights.pt", "lock/manifest.json", "lock/torch.txt", "lock/notes.txt"):
         write_text(old / name, "old")
+    add_users_things(old)
     shutil.copytree(old, new)
     work(new, False)
     whole = [state(old)] if fails else [state(old), state(new)]

@@ -1,0 +1,28 @@
+"""Giving a new environment's files the permissions that the user's umask asks for.
+
+They are hard links into the cache, so they have those of whichever run downloaded them.
+"""
+
+import contextlib
+import os
+import stat
+from pathlib import Path
+
+from envbuilder.containment import Root
+from envbuilder.installed import read_distributions
+
+_READ, _EXECUTE = 0o444, 0o111
+
+
+def apply_umask(prefix: Path) -> None:
+    """Let everyone read and run the packages' files who could if they were written now."""
+    root = Root(prefix)
+    with Root.temporary() as scratch:  # Asking for the umask would change it for a moment.
+        allowed = scratch.make_folder("sample").stat().st_mode
+    for distribution in read_distributions(prefix):
+        for file in distribution.files:
+            with contextlib.suppress(OSError):  # It is gone, or is another user's.
+                mode = os.lstat(file.path).st_mode
+                wanted = allowed & (_READ | _EXECUTE if mode & stat.S_IXUSR else _READ)
+                if wanted & ~mode and root.contains(file.path):
+                    root.add_permissions(file.path, wanted)
