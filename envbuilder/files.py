@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import chardet
+
 from envbuilder.errors import InputError
 
 if sys.version_info >= (3, 11):
@@ -17,14 +19,6 @@ else:
     import tomli as tomllib
 
 MAX_INPUT_BYTES = 4 * 2**20
-
-# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def shipped_folder(name: str) -> Path:
@@ -45,20 +39,11 @@ def local_path(url: str | None) -> Path | None:
     return Path(path)
 
 
-def encoding_of(start: bytes) -> str:
-    """What a text's first bytes say of its encoding; UTF-8 if they say nothing."""
-    encoding = next((name for mark, name in _MARKS if start.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in start[:2]:
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    return encoding
-
-
 def decode(data: bytes) -> str:
     """Decode text as any editor or shell may have saved it, with `\\n` for every line end."""
-    try:
-        text = data.decode(encoding_of(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    data = data.removeprefix(codecs.BOM_UTF8)  # Or a stray byte after it could make it letters.
+    encoding = chardet.detect(data, max_bytes=MAX_INPUT_BYTES)["encoding"]
+    text = data.decode(encoding or "utf-8", errors="replace")
     text = text.replace("\ufeff", "").removesuffix("\x1a")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 

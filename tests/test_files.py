@@ -5,6 +5,7 @@ import pytest
 
 from envbuilder import files
 from envbuilder.errors import InputError
+from envbuilder.project.readers.pip import logical_lines
 
 TEXT = "torch  # café\nnumpy\n"
 
@@ -15,6 +16,26 @@ TEXT = "torch  # café\nnumpy\n"
 )
 def test_text_reads_the_same_however_it_was_saved(encoding, newline):
     assert files.decode(TEXT.replace("\n", newline).encode(encoding)) == TEXT
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "numpy  # 数値計算の機能\nscipy\n".encode("shift_jis"),  # Its last byte is a backslash's.
+        "numpy  # 数值计算\nscipy\n".encode("gbk"),
+        "numpy  # вычисления\nscipy\n".encode("cp1251"),
+        b"\xef\xbb\xbfnumpy  # caf\xe9\nscipy\n",
+    ],
+    ids=["Shift-JIS", "GBK", "cp1251", "a UTF-8 mark and a stray byte"],
+)
+def test_a_comment_in_another_encoding_costs_no_requirement(data):
+    lines = logical_lines(files.decode(data), "requirements.txt")
+    assert [line.text for line in lines] == ["numpy", "scipy"]
+
+
+@pytest.mark.parametrize("text", ["torch\u22651.0\n", "\u200bscipy\n", "50%|█████ | 損失\n" * 99])
+def test_utf8_is_never_taken_for_another_encoding(text):
+    assert files.decode(text.encode()) == text
 
 
 def test_any_bytes_decode():
