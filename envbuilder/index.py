@@ -8,13 +8,14 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import requests
 import urllib3
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
@@ -61,6 +62,7 @@ class File:
     size: int | None = None
     uploaded: date | None = None
     yanked: bool = False
+    pythons: SpecifierSet = field(default_factory=SpecifierSet)
 
 
 class Index:
@@ -233,6 +235,7 @@ class Index:
             size=package.size,
             uploaded=package.upload_time.date() if package.upload_time else None,
             yanked=package.is_yanked,
+            pythons=_pythons(package.requires_python),
         )
 
 
@@ -278,6 +281,13 @@ def proxy_for(url: str, settings: Settings) -> str | None:
     if settings.proxy and not requests.utils.should_bypass_proxies(url, None):
         return settings.proxy
     return requests.utils.select_proxy(url, requests.utils.get_environ_proxies(url))
+
+
+def _pythons(text: str | None) -> SpecifierSet:
+    try:
+        return SpecifierSet(text or "")
+    except InvalidSpecifier:  # The installers pass over such a limit too.
+        return SpecifierSet()
 
 
 def _timeout() -> tuple[int, int]:

@@ -11,13 +11,14 @@ from packaging.version import Version
 from envbuilder.errors import InputError, redact, reveal
 from envbuilder.files import read_text
 from envbuilder.lock import conda_file, specs
-from envbuilder.lock.locations import portable, with_credentials
+from envbuilder.lock.locations import portable, with_credentials, with_login
 from envbuilder.lock.manifest import FILES, NAME, Manifest, digest, manifest_text, read_manifest
 from envbuilder.lock.model import Lock, Pin
 from envbuilder.lock.shelf import Stored
 from envbuilder.lock.targets import target_name
 from envbuilder.plan.model import Plan
-from envbuilder.project.model import Link, Project
+from envbuilder.project.model import Link, Project, open_links
+from envbuilder.project.requirement import archive_release
 from envbuilder.templating import render
 
 TORCH, PROJECT, SOURCES, EXTENSIONS, CONDA = FILES
@@ -53,7 +54,9 @@ def requirement_files(plan: Plan, lock: Lock, *, stored: bool) -> dict[str, str]
         SOURCES: [entry(pin) for pin in lock.pins if not pin.hashes],
         EXTENSIONS: [entry(pin, None if pin.editable else line) for pin, line in extensions],
     }
-    links: dict[str, tuple[Link, ...]] = dict.fromkeys(groups, plan.project.links if stored else ())
+    links: dict[str, tuple[Link, ...]] = dict.fromkeys(
+        groups, tuple(open_links(plan.project.links)) if stored else ()
+    )
     if stored:  # PyTorch's own address, whichever mirror the lock was made through.
         links[TORCH] += specs.torch_links(plan, lock.torch_pages, plan.question.catalog.torch_index)
     files = {
@@ -135,6 +138,13 @@ def open_lock(plan: Plan, folder: Path) -> tuple[Plan, Lock]:
     missing = [d.name for d in plan.requirements if d.named and d.name not in pinned]
     if missing and not lock.conda:
         raise InputError(f"The lock {folder} has no pin for {missing[0]}.", _REMEDY)
+    versions = lock.versions()
+    for d in plan.requirements:
+        locked = versions.get(d.name)
+        if locked and d.alternatives and not any(locked in one for one in d.alternatives):
+            raise InputError(
+                f"The lock {folder} has {d.name} {locked}, which {d.origin} rules out.", _REMEDY
+            )
     edits = (f"{name} in the lock has been edited by hand." for name in edited_files(stored))
     return replace(plan, warnings=(*plan.warnings, *edits)), lock
 
@@ -176,17 +186,30 @@ def _pin(line: str, project: Project) -> Pin:
     if place.startswith(".") and project.folder:
         known = (url for url in urls if portable(url, project.folder) == place)
         url = next(known, (project.folder / place).resolve().as_uri())
-        return Pin(urls.get(url, ""), url=url, editable=editable, hashes=tuple(hashes))
+        pin = Pin(urls.get(url, ""), url=url, editable=editable, hashes=tuple(hashes))
+        return pin if url in urls else _from_its_index(pin, project)
     try:
         requirement = Requirement(line)
     except InvalidRequirement:
         raise ValueError("this is not a pinned requirement") from None
     name = canonicalize_name(requirement.name)
     if requirement.url:
-        return Pin(name, url=with_credentials(reveal(requirement.url), urls), hashes=tuple(hashes))
+        pin = Pin(name, url=with_credentials(reveal(requirement.url), urls), hashes=tuple(hashes))
+        return pin if name in urls.values() else _from_its_index(pin, project)
     if not str(requirement.specifier).startswith("=="):
         raise ValueError(f"{name} is not pinned to one version")
     return Pin(name, str(Version(str(requirement.specifier)[2:])), hashes=tuple(hashes))
+
+
+def _from_its_index(pin: Pin, project: Project) -> Pin:
+    """Give a routed package's file back its name, its version and its index's credentials."""
+    indexes = [link.url for link in project.links if link.packages or link.priority != "first"]
+    release = archive_release(pin.url)
+    if not (indexes and release):
+        return pin
+    return replace(
+        pin, name=pin.name or release[0], version=release[1], url=with_login(pin.url, indexes)
+    )
 
 
 def edited_files(stored: Stored) -> list[str]:

@@ -12,7 +12,7 @@ from envbuilder.files import local_path, read_text
 from envbuilder.lock.locations import portable
 from envbuilder.lock.manifest import digest
 from envbuilder.project.draft import Draft
-from envbuilder.project.model import Dependency, Project
+from envbuilder.project.model import Dependency, Link, Project
 from envbuilder.project.package import packaging_files, read_package
 from envbuilder.project.readers.pip import PipReader
 from envbuilder.project.versions import to_minor_level
@@ -36,9 +36,16 @@ def inputs_digest(project: Project) -> str:
         "constraints": sorted(set(map(line, project.constraints))),
         "conda": sorted({f"{d.name} {d.version}" for d in project.conda}),
         "python": str(to_minor_level(union.alternatives[-1]) if union else project.python),
-        "links": [[link.kind, portable(link.url, project.folder)] for link in project.links],
+        "links": [_link_parts(link, project) for link in project.links],
     }
     return digest(redact(json.dumps(inputs)))
+
+
+def _link_parts(link: Link, project: Project) -> list[object]:
+    parts: list[object] = [link.kind, portable(link.url, project.folder)]
+    if link.priority != "first":
+        parts += [link.priority, sorted(str(package.requirement) for package in link.packages)]
+    return parts
 
 
 def _parts(dependency: Dependency, project: Project) -> list[object]:

@@ -7,9 +7,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envbuilder.errors import InstallError, UnreachableError
+from envbuilder.files import local_path
 from envbuilder.index import File, ForbiddenError, Index
+from envbuilder.lock.archives import file_sha256, local_archives, local_file
 from envbuilder.lock.model import ConflictError, Pin, Target
-from envbuilder.project.model import Link
+from envbuilder.project.model import Link, open_links
 from envbuilder.settings import Settings
 from envbuilder.threads import Threads
 
@@ -19,19 +21,37 @@ class Listings:
         self._settings, self._links = settings, tuple(links)
 
     def files(self, name: str) -> list[File]:
-        """From the main index, and from the project's indexes and pages."""
+        """From the package's own index, or else from all that may be asked for any package."""
+        own = [link for link in self._links if any(p.name == name for p in link.packages)]
+        if own:
+            return [file for link in own for file in self.files_on(link, name)]
         files = []
-        for url in (self._settings.index_url, *(x.url for x in self._links if x.kind == "index")):
-            if url and url.startswith("file:"):
-                continue
-            with Index(url and url.rstrip("/"), self._settings) as index:
+        if not (self._settings.index_url or "").startswith("file:"):
+            with Index(self._settings.index_url, self._settings) as index:
                 files += index.files(name)
-        for link in self._links:
-            if link.kind == "find-links" and link.url.startswith("http"):
-                with Index(link.url, self._settings) as index:
-                    listed = index.files_at(link.url, name)
-                files += [file for file in listed if _project_of(file) == name]
+        for link in open_links(self._links):
+            if link.url.startswith("http"):
+                files += self.files_on(link, name)
         return files
+
+    def files_on(self, link: Link, name: str) -> list[File]:
+        """Return the package's files on one index, page or folder."""
+        if path := local_path(link.url):
+            listed = list(filter(None, map(local_file, local_archives(path, link.kind))))
+        else:
+            with Index(link.url.rstrip("/"), self._settings) as index:
+                listed = (
+                    index.files(name) if link.kind == "index" else index.files_at(link.url, name)
+                )
+        if link.kind == "index" and not path:
+            return listed
+        return [file for file in listed if _project_of(file) == name]
+
+    def sha256(self, file: File) -> str:
+        if path := local_path(file.url):
+            return file_sha256(path)
+        with Index(None, self._settings) as index:
+            return index.sha256(file)
 
     def check_serving(self, conflict: ConflictError) -> None:
         """A resolver takes a refusal, or a wrong address, for a package that does not exist."""
@@ -65,8 +85,7 @@ class Listings:
         files = wheels or [file for file in release if not file.tags]
         if not files and not any(link.kind == "find-links" for link in self._links):
             raise InstallError(f"No index lists a file of {pin.line()}.", "Try again later.")
-        with Index(None, self._settings) as index:
-            hashes = tuple(sorted({index.sha256(file) for file in files}))
+        hashes = tuple(sorted({self.sha256(file) for file in files}))
         size = max((file.size or 0 for file in files), default=0)
         return replace(pin, hashes=hashes, size=size, has_wheel=bool(wheels) or not files)
 

@@ -18,6 +18,15 @@ def portable(url: str, project: Path | None) -> str:
     return relative if relative.partition("/")[0] in (".", "..") else f"./{relative}"
 
 
+def with_login(url: str, indexes: Iterable[str]) -> str:
+    """Put back the user and password that an index has for the files on its host."""
+    parts = urlsplit(url)
+    for index in map(urlsplit, indexes if parts.netloc else ()):
+        if (index.scheme, index.netloc.rpartition("@")[2]) == (parts.scheme, parts.netloc):
+            return parts._replace(netloc=index.netloc).geturl()
+    return url
+
+
 def with_credentials(url: str, known: Iterable[str]) -> str:
     """Put back the credentials that one of the known addresses has for the same place."""
     parts = urlsplit(url)

@@ -17,7 +17,7 @@ from envbuilder.lock.listings import Listings
 from envbuilder.lock.model import ConflictError, Pin, PythonSource, Spec
 from envbuilder.lock.uv import index_failure
 from envbuilder.machine.host import this_platform
-from envbuilder.project.model import Link
+from envbuilder.project.model import Link, open_links
 from envbuilder.settings import Settings
 
 _NO_SOLUTION = "ResolutionImpossible|No matching distribution|requires a different Python"
@@ -46,8 +46,8 @@ def pip_variables(settings: Settings, links: Iterable[Link] = ()) -> Mapping[str
         "PIP_INDEX_URL": settings.index_url,
         # pip ignores an index without TLS, even one that it was given.
         "PIP_TRUSTED_HOST": index.netloc.rpartition("@")[2] if index.scheme == "http" else None,
-        "PIP_EXTRA_INDEX_URL": " ".join(link.url for link in links if link.kind == "index"),
-        "PIP_FIND_LINKS": " ".join(link.url for link in links if link.kind == "find-links"),
+        "PIP_EXTRA_INDEX_URL": " ".join(link.url for link in open_links(links, "index")),
+        "PIP_FIND_LINKS": " ".join(link.url for link in open_links(links, "find-links")),
         "PYTHONNOUSERSITE": "1",
         "GIT_TERMINAL_PROMPT": "0",
     }

@@ -18,7 +18,7 @@ from envbuilder.index import proxy_for
 from envbuilder.lock import compiled
 from envbuilder.lock.model import ConflictError, Pin, PythonSource, Spec, Target
 from envbuilder.plan.demands import newest_patch
-from envbuilder.project.model import Link
+from envbuilder.project.model import Link, open_links
 from envbuilder.settings import Settings
 from envbuilder.shapes import shaped
 
@@ -54,9 +54,9 @@ def run_uv(
         # A project's own index goes first, and the main one supplies what it lacks.
         "UV_INDEX_STRATEGY": "unsafe-first-match",
         "UV_DEFAULT_INDEX": settings.index_url,
-        "UV_INDEX": " ".join(link.url for link in links if link.kind == "index"),
+        "UV_INDEX": " ".join(link.url for link in open_links(links, "index")),
         "UV_FIND_LINKS": ",".join(
-            link.url.replace(",", "%2C") for link in links if link.kind == "find-links"
+            link.url.replace(",", "%2C") for link in open_links(links, "find-links")
         ),
         "UV_OFFLINE": "1" if settings.offline else None,
         # Under Latin-1, Python would misreport a path with accents, and uv install to that.

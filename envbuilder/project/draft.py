@@ -12,6 +12,7 @@ from envbuilder.project.model import (
     Dependency,
     Link,
     Origin,
+    Priority,
     VersionUnion,
 )
 
@@ -31,6 +32,22 @@ class Line:
     """Why a reader put `text` in place of what is `written`; an empty `text` drops it."""
     written: str = ""
     union: VersionUnion | None = None
+    index_name: str = ""
+    priority: Priority = "first"
+    """These two are for a line that gives an index."""
+
+
+@dataclass(frozen=True)
+class IndexSource:
+    """A package that must come from the index of a given name."""
+
+    package: str
+    index: str
+    origin: Origin
+    marker: str = ""
+    extra: str = ""
+    group: str = ""
+    """With an extra or a group, it holds only if that is chosen."""
 
 
 @dataclass
@@ -46,6 +63,7 @@ class Package:
     """For each group, the names of the groups that it takes in."""
     options: list[Line] = field(default_factory=list)
     """Indexes and the like, which go with any of the requirements."""
+    sources: list[IndexSource] = field(default_factory=list)
     constraints: list[Line] = field(default_factory=list)
     computed: dict[str, Origin] = field(default_factory=dict)
     """The requirements (under "") and the extras that only running the project's code can tell."""
@@ -63,6 +81,9 @@ class Draft:
     conda: list[CondaDependency] = field(default_factory=list)
     python: Line | None = None
     links: list[Link] = field(default_factory=list)
+    sources: list[IndexSource] = field(default_factory=list, compare=False)
+    indirect: list[Dependency] = field(default_factory=list)
+    """What the local packages require."""
     changes: list[Change] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)

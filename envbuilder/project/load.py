@@ -5,12 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from envbuilder.catalog.facts import Catalog
 from envbuilder.errors import InputError
 from envbuilder.files import read_text
 from envbuilder.project.conda_rules import add_specs
 from envbuilder.project.discovery import dependency_files, file_to_read, format_of
-from envbuilder.project.draft import Draft, Line, Package, check_count, relative
+from envbuilder.project.draft import Draft, IndexSource, Line, Package, check_count, relative
+from envbuilder.project.indexes import assign_packages
 from envbuilder.project.local import resolve_paths
 from envbuilder.project.model import Origin, Project, Recipe
 from envbuilder.project.package import (
@@ -62,7 +65,10 @@ def load_project(
     if file and draft == Draft(draft.root, conda_file=draft.conda_file):
         raise InputError(f"{file} declares no dependencies.", _NAME_THEM)
     resolve_paths(draft, family)
+    declared = list(draft.links)
     clean(draft, catalog)
+    draft.sources = [source for source in draft.sources if _is_chosen(source, selection)]
+    assign_packages(draft, declared, catalog)
 
     python, python_origin, python_union = stated_python(draft, source.folder)
     project = Project(
@@ -123,7 +129,7 @@ def _read(path: Path, draft: Draft, family: list[str]) -> Package | None:
     if kind == "packaging":
         siblings = packaging_files(path.parent) if path.name.lower() in PACKAGING_FILES else []
         package = read_package(dict.fromkeys([path, *siblings]), draft.root)
-        draft.python = package.python
+        draft.python, draft.sources = package.python, package.sources
         reader.read([*package.options, *base_lines(package)], path.parent)
         reader.read(package.constraints, path.parent, constraints=True)
         return package
@@ -145,8 +151,24 @@ def _add_optional(
 ) -> None:
     if package is None:
         package = read_package(packaging_files(source.folder) if source.folder else [], draft.root)
+        # Of the indexes in a file that was not read, only those come in that serve one package.
+        draft.sources = package.sources
+        named = {s.index for s in package.sources if _is_chosen(s, selection)}
+        indexes = [
+            replace(line, priority="explicit")
+            for line in package.options
+            if line.index_name in named
+        ]
+        PipReader(draft).read(indexes, draft.root)
     lines = extra_lines(package, selection.extras) + group_lines(package, selection.groups)
     PipReader(draft).read(lines, draft.root)
+
+
+def _is_chosen(source: IndexSource, selection: Selection) -> bool:
+    return all(
+        not name or canonicalize_name(name) in map(canonicalize_name, chosen)
+        for name, chosen in ((source.extra, selection.extras), (source.group, selection.groups))
+    )
 
 
 def _add_flagged_packages(packages: tuple[str, ...], draft: Draft) -> None:

@@ -31,6 +31,7 @@ def resolve_paths(draft: Draft, family: list[str]) -> None:
         elif os.path.isdir(path):  # noqa: PTH112 - `Path.is_dir` raises on a name too long
             package, needs = _folder(dependency, path, draft)
             resolved.append(package)
+            draft.indirect += needs
             resolved += [
                 need
                 for need in needs

@@ -1,6 +1,6 @@
 """A project's needs, apart from any machine."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -10,6 +10,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 Action = Literal["rewritten", "dropped", "deferred"]
+Priority = Literal["first", "supplemental", "explicit"]
+"""An index is asked before the main one, for what that lacks, or only for its own packages."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,19 @@ class Link:
     kind: Literal["index", "find-links"]
     url: str
     origin: Origin
+    priority: Priority = "first"
+    name: str = ""
+    packages: tuple[Dependency, ...] = ()
+    """Those that come from here and nowhere else, wherever their markers hold."""
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.kind, self.url, self.priority
+
+
+def open_links(links: Iterable[Link], kind: str | None = None) -> list[Link]:
+    """Return those that a resolver or an installer may ask for any package."""
+    return [link for link in links if link.priority == "first" and kind in (None, link.kind)]
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,9 @@ def clean(draft: Draft, catalog: Catalog) -> None:
     rules = _Rules(draft, catalog)
     draft.dependencies = rules.apply(draft.dependencies, installed=True)
     draft.constraints = rules.apply(draft.constraints, installed=False)
-    links: dict[tuple[str, str], Link] = {}
+    links: dict[tuple[str, str, str], Link] = {}
     for link in filter(rules.keeps, draft.links):
-        links.setdefault((link.kind, link.url), link)
+        links.setdefault(link.key, link)
     draft.links = list(links.values())
 
 

@@ -14,6 +14,7 @@ from envbuilder.lock.locking import resolve_plan, split
 from envbuilder.lock.loosened import loosened_pins
 from envbuilder.lock.model import Lock, Preferences, Resolver
 from envbuilder.lock.piptools import PipToolsResolver
+from envbuilder.lock.routing import RoutingResolver, with_routed_extensions
 from envbuilder.lock.uv import UvResolver
 from envbuilder.plan.model import Plan
 from envbuilder.project.adapt import for_build
@@ -39,7 +40,8 @@ class Tools:
     def lock(self, plan: Plan, preferences: Preferences | None = None) -> tuple[Plan, Lock]:
         """Read the plan's stored lock, or resolve. The plan that comes back is the lock's."""
         if plan.lock:
-            return open_lock(plan, plan.lock)
+            plan, lock = open_lock(plan, plan.lock)
+            return with_routed_extensions(plan, self._settings), lock
         settings, progress, preferences = (
             self._settings,
             self._progress,
@@ -49,6 +51,7 @@ class Tools:
         inputs = inputs_digest(project)
         kind = PipToolsResolver if settings.installer == "pip" else UvResolver
         resolver: Resolver = kind(settings, self.pythons, preferences.pins)
+        resolver = RoutingResolver(resolver, settings, preferences.pins)
         program = self.conda.program if plan.question.wishes.backend == "conda" else None
         with progress.step("Resolving"):
             if program:
@@ -60,4 +63,4 @@ class Tools:
                 plan, lock = split(resolve_plan(plan, resolver, settings, progress))
         if plan.question.wishes.relax:
             lock = replace(lock, relaxed=loosened_pins(for_build(project, plan.build), lock))
-        return plan, replace(lock, inputs=inputs)
+        return with_routed_extensions(plan, settings), replace(lock, inputs=inputs)

@@ -141,7 +141,7 @@ class PipReader:
                 self._draft.change(line.origin, "dropped", value, reason)
                 return
             url = Path(path).as_uri()
-        self._draft.links.append(Link(kind, url, line.origin))
+        self._draft.links.append(Link(kind, url, line.origin, line.priority, line.index_name))
 
 
 def _options(text: str, line: Line) -> list[tuple[str, str]]:

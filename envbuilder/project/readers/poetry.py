@@ -6,13 +6,21 @@ import shlex
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from envbuilder.project.draft import Line, Package, bad_line, check_count, quoted
-from envbuilder.project.model import VersionUnion
+from envbuilder.project.draft import IndexSource, Line, Package, bad_line, check_count, quoted
+from envbuilder.project.model import Priority, VersionUnion
 from envbuilder.project.readers.poetry_versions import alternatives, span
 from envbuilder.project.readers.toml import Document, Keys
 from envbuilder.project.versions import series_between, without_gaps
 
 _POETRY = ("tool", "poetry")
+_PRIORITIES: dict[str, Priority] = {
+    "": "first",
+    "default": "first",
+    "primary": "first",
+    "secondary": "supplemental",
+    "supplemental": "supplemental",
+    "explicit": "explicit",
+}
 
 
 def read_poetry(document: Document) -> Package:
@@ -41,8 +49,44 @@ def read_poetry(document: Document) -> Package:
         package.groups.setdefault(group, []).extend(lines)
     for entry in document.entries(*_POETRY, "source"):
         if (url := document.line(*entry, "url")).text:
-            package.options.append(Line(f"--extra-index-url {shlex.quote(url.text)}", url.origin))
+            text, name = (
+                f"--extra-index-url {shlex.quote(url.text)}",
+                document.line(*entry, "name").text,
+            )
+            package.options.append(
+                Line(text, url.origin, index_name=name, priority=_priority(document, entry))
+            )
+    package.sources = _index_sources(document)
     return package
+
+
+def _priority(document: Document, source: Keys) -> Priority:
+    stated = document.line(*source, "priority")
+    if stated.text.lower() not in _PRIORITIES:
+        hint = "Write primary, supplemental or explicit."
+        raise bad_line(stated.origin, f"{quoted(stated.text)} is not a priority", hint)
+    if document.get(bool, *source, "secondary"):
+        return "supplemental"
+    return _PRIORITIES[stated.text.lower()]
+
+
+def _index_sources(document: Document) -> list[IndexSource]:
+    tables: list[tuple[str, Keys]] = [
+        ("", (*_POETRY, "dependencies")),
+        ("dev", (*_POETRY, "dev-dependencies")),
+    ]
+    for group in document.get(dict, *_POETRY, "group"):
+        tables.append((group, (*_POETRY, "group", group, "dependencies")))
+    sources = []
+    for group, keys in tables:
+        for name in document.get(dict, *keys):
+            for entry in document.one_or_many(*keys, name):
+                if index := document.line(*entry, "source").text:
+                    marker = " and ".join(_markers(document, entry))
+                    sources.append(
+                        IndexSource(name, index, document.origin(*entry), marker, group=group)
+                    )
+    return sources
 
 
 def location(document: Document, keys: Keys) -> str | None:

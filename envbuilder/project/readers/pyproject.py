@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envbuilder.project.draft import Line, Package, bad_line, relative
+from envbuilder.project.draft import IndexSource, Line, Package, bad_line, relative
 from envbuilder.project.readers.poetry import location, read_poetry
 from envbuilder.project.readers.toml import Document, Keys
 
@@ -59,7 +59,10 @@ def _read_groups(document: Document, package: Package) -> None:
 def _read_uv(document: Document, package: Package, folder: Path) -> None:
     for entry in document.entries(*_UV, "index"):
         option = "--find-links" if document.raw(*entry, "format") == "flat" else "--extra-index-url"
-        package.options.append(_option(option, document.line(*entry, "url")))
+        line = _option(option, document.line(*entry, "url"))
+        line = replace(line, index_name=document.line(*entry, "name").text)
+        explicit = document.get(bool, *entry, "explicit")
+        package.options.append(replace(line, priority="explicit") if explicit else line)
     for key in ("index-url", "extra-index-url", "find-links"):
         entries = document.one_or_many(*_UV, key)
         package.options += [_option(f"--{key}", document.line(*entry)) for entry in entries]
@@ -68,11 +71,24 @@ def _read_uv(document: Document, package: Package, folder: Path) -> None:
         package.options.append(Line("", line.origin, reason, line.text))
     package.constraints = document.lines(*_UV, "constraint-dependencies")
 
+    package.sources += _index_sources(document)
     sources = _Sources(document, folder)
     package.requirements = sources.applied(package.requirements, {})
     for kind, lists in (("extra", package.extras), ("group", package.groups)):
         for name, lines in lists.items():
             lists[name] = sources.applied(lines, {kind: name})
+
+
+def _index_sources(document: Document) -> list[IndexSource]:
+    sources = []
+    for name in document.get(dict, *_UV, "sources"):
+        for entry in document.one_or_many(*_UV, "sources", name):
+            index, *scope = (
+                document.line(*entry, key).text for key in ("index", "marker", "extra", "group")
+            )
+            if index:
+                sources.append(IndexSource(name, index, document.origin(*entry), *scope))
+    return sources
 
 
 def _option(option: str, value: Line) -> Line:
