@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import platformdirs
 
+from envbuilder.containment import Root
 from envbuilder.errors import InputError, did_you_mean
 from envbuilder.files import read_text, read_toml
 from envbuilder.installer_config import borrowed_settings
@@ -18,15 +19,24 @@ from envbuilder.shapes import SYSTEM_TEXT, fits
 
 PYPI = "pypi"
 
-_PROJECT_KEYS = (
-    *("torch-index", "index-url", "conda-channel"),
-    *("torch", "variant", "python", "backend", "installer", "as-of"),
-)
+_ADDRESS_KEYS = ("torch-index", "index-url", "conda-channel")
+_PROJECT_KEYS = (*_ADDRESS_KEYS, "torch", "variant", "python", "backend", "installer", "as-of")
 # Someone else's repository has no say in where envbuild writes.
 _PERSONAL_KEYS = ("cache-dir", "data-dir", "offline")
 _KEYS = _PROJECT_KEYS + _PERSONAL_KEYS
 _TYPES: dict[str, tuple[type, ...]] = {"offline": (bool,), "as-of": (str, date)}
 _SWITCH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+@dataclass(frozen=True)
+class Address:
+    """An index or a channel that is in effect because a file of the project sets it."""
+
+    setting: str
+    url: str
+    file: str
+    replaces_users: bool
+    """The user has another, in their own file or in that of pip, uv or conda."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +58,11 @@ class Settings:
     as_of: str | None = None
     targets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Machines by name, with the keys of the machine flags and the `folder` of their file."""
+    project_addresses: tuple[Address, ...] = ()
 
     def scratch(self) -> Path:
         """For gigabytes: the system's temporary folder is often a small one in memory."""
-        folder = self.cache_dir / "tmp"
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+        return Root(self.cache_dir).make_folder("tmp")
 
     def network_variables(self) -> dict[str, str]:
         """The certificates and proxy, under the names that every client knows."""
@@ -76,16 +85,36 @@ def load_settings(
     """Merge every layer. `flags` has the keys of the files; None stands for a flag not given."""
     values: dict[str, str] = {}
     targets: dict[str, Mapping[str, Any]] = {}
+    borrowed = borrowed_settings(environ)
+    users = dict(borrowed)
+    project_files: dict[str, str] = {}
     for path, table, keys in _tables(project, environ):
         targets |= _targets(path, table.pop("targets", {}))
-        values |= {key: _file_value(path, key, value, keys) for key, value in table.items()}
+        stated = {key: _file_value(path, key, value, keys) for key, value in table.items()}
+        values |= stated
+        if keys is _PROJECT_KEYS:
+            project_files |= dict.fromkeys(stated, path.name)
+        else:
+            users |= stated
+    given = {}
     for key in _KEYS:
         if value := environ.get(f"ENVBUILD_{key.upper().replace('-', '_')}"):
-            values[key] = value
-    values |= {key: str(value) for key, value in (flags or {}).items() if value is not None}
-    borrowed = {k: v for k, v in borrowed_settings(environ).items() if k not in values}
-    _check_borrowed(borrowed)
-    values |= borrowed
+            given[key] = value
+    given |= {key: str(value) for key, value in (flags or {}).items() if value is not None}
+    values |= given
+    _check_borrowed({key: value for key, value in borrowed.items() if key not in values})
+    values = borrowed | values
+    addresses = []
+    for key in _ADDRESS_KEYS:
+        if (
+            key in project_files
+            and key not in given
+            and values[key].lower() not in (PYPI, "conda-forge")
+        ):
+            url = values[key].rstrip("/")
+            addresses.append(
+                Address(key, url, project_files[key], users.get(key, url).rstrip("/") != url)
+            )
 
     torch_index = values.get("torch-index")
     channel = values.get("conda-channel", "conda-forge")
@@ -107,6 +136,7 @@ def load_settings(
         installer=_choice("installer", values.get("installer"), ("uv", "pip")) or "uv",
         as_of=values.get("as-of"),
         targets=targets,
+        project_addresses=tuple(addresses),
     )
 
 

@@ -25,7 +25,10 @@ def warning(text: str) -> str:
 
 def headline(plan: dict[str, Any]) -> str:
     torch = plan["torch"]
-    source = "PyPI" if torch["index"] == "pypi" else torch["index"]
+    *first, last = torch.get("sources") or [torch["index"]]  # Earlier records lack the key.
+    source = "PyPI" if last == "pypi" else last
+    if first:
+        source = f"the project's indexes or {source}"
     build = click.style(f"torch {torch['version']} {torch['variant']}", bold=True)
     conda = ", with conda" if plan["backend"] == "conda" else ""
     return f"{build} on Python {plan['python']}{conda}, from {source}"
@@ -46,8 +49,11 @@ def plan_lines(plan: dict[str, Any], machines: str) -> Iterator[str]:
     if plan["lock"]:
         lock = Path(plan["lock"])
         yield f"Lock     {lock if lock.parent.name == '.envbuild' else lock.name}"
-    if plan["links"]:
-        yield wrap(" ".join(plan["links"]), "Indexes  ")
+    indexes = list(map(_index_line, plan["indexes"])) if "indexes" in plan else plan["links"]
+    if indexes:
+        yield wrap("\n".join(indexes), "Indexes  ")
+    for sent in plan.get("sends", ()):
+        yield wrap(f"{sent['name']} to {' and '.join(sent['to'])} ({_place(sent)})", "Sends    ")
     yield ""
     yield from (wrap(reason, "- ") for reason in plan["reasons"])
     yield from change_lines(plan["changes"])
@@ -55,6 +61,21 @@ def plan_lines(plan: dict[str, Any], machines: str) -> Iterator[str]:
         yield ""
         yield from (wrap(note, "note: ", 2) for note in plan["notes"])
         yield from map(warning, plan["warnings"])
+
+
+def _index_line(index: dict[str, Any]) -> str:
+    packages = ", ".join(index["packages"])
+    roles = {
+        "main": f", as {index['kind']}",
+        "first": f", which alone supplies {packages}" if packages else "",
+        "supplemental": f", for {f'{packages} and ' if packages else ''}what the others lack",
+        "explicit": f", only for {packages}" if packages else ", for no package",
+    }
+    return f"{index['url']} ({_place(index)}){roles[index['priority']]}"
+
+
+def _place(entry: dict[str, Any]) -> str:
+    return f"{entry['file']}:{entry['line']}" if entry["line"] else str(entry["file"])
 
 
 def change_lines(changes: list[dict[str, Any]]) -> Iterator[str]:
@@ -71,8 +92,7 @@ def change_lines(changes: list[dict[str, Any]]) -> Iterator[str]:
     ):
         same = list(group)
         if len(same) == 1:
-            place = f"{file}:{same[0]['line']}" if same[0]["line"] else file
-            yield wrap(f"{place} {action} {same[0]['text']}: {reason}", "- ")
+            yield wrap(f"{_place(same[0])} {action} {same[0]['text']}: {reason}", "- ")
         else:
             lines = ", ".join(f"{change['line']} {_name(change['text'])}" for change in same)
             yield wrap(f"{file} {action} {len(same)} lines: {reason} ({lines})", "- ")

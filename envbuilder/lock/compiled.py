@@ -1,7 +1,6 @@
 """The requirements files that go into `uv pip compile` and `pip-compile`, and come out."""
 
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from envbuilder.containment import Root
 from envbuilder.errors import InstallError
 from envbuilder.lock.locations import with_credentials
 from envbuilder.lock.model import Pin, Spec
@@ -24,18 +24,16 @@ def spec_folder(spec: Spec, preferred: tuple[str, ...]) -> Iterator[Path]:
 
     Both tools keep the pins of an existing output file wherever they can.
     """
-    with tempfile.TemporaryDirectory(prefix="envbuild-") as name:
+    with Root.temporary() as root:
         # The last pip-tools for Python 3.7 has no option for constraints.
         for file, start, lines in (
             ("requirements", "-c constraints.in\n", spec.requirements),
             ("constraints", "", spec.constraints),
         ):
             text = start + render("spec/requirements.in", requirements=lines)
-            Path(name, f"{file}.in").write_text(text, encoding="utf-8")
-        Path(name, OUTPUT).write_text(
-            render("spec/requirements.in", requirements=preferred), "utf-8"
-        )
-        yield Path(name)
+            root.write_text(f"{file}.in", text)
+        root.write_text(OUTPUT, render("spec/requirements.in", requirements=preferred))
+        yield root.folder
 
 
 def parse_pins(output: str, spec: Spec) -> list[Pin]:

@@ -1,6 +1,7 @@
 """A lock as files that pip, pip-sync and uv install without envbuild."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from envbuilder.lock.model import Lock, Pin
 from envbuilder.lock.shelf import Stored
 from envbuilder.lock.targets import target_name
 from envbuilder.plan.model import Plan
+from envbuilder.project.disclosures import host_of
 from envbuilder.project.model import Link, Project, open_links
 from envbuilder.project.requirement import archive_release
 from envbuilder.templating import render
@@ -146,7 +148,20 @@ def open_lock(plan: Plan, folder: Path) -> tuple[Plan, Lock]:
                 f"The lock {folder} has {d.name} {locked}, which {d.origin} rules out.", _REMEDY
             )
     edits = (f"{name} in the lock has been edited by hand." for name in edited_files(stored))
-    return replace(plan, warnings=(*plan.warnings, *edits)), lock
+    return replace(plan, warnings=(*plan.warnings, *edits, *_other_hosts(lock, plan.project))), lock
+
+
+def _other_hosts(lock: Lock, project: Project) -> Iterator[str]:
+    """Name the hosts that only the lock chooses."""
+    urls = [
+        d.requirement.url or ""
+        for d in (*project.dependencies, *project.constraints, *project.indirect)
+    ]
+    named = {"", *map(host_of, urls), *(host_of(link.url) for link in project.links)}
+    for pin in lock.pins:
+        if host_of(pin.url) not in named:
+            host = host_of(redact(pin.url))
+            yield f"The lock takes {pin.name} from {host}, which the project's files do not name."
 
 
 def _read(path: Path) -> str:

@@ -12,6 +12,7 @@ from envbuilder.files import local_path, read_text
 from envbuilder.lock.locations import portable
 from envbuilder.lock.manifest import digest
 from envbuilder.project.draft import Draft
+from envbuilder.project.local import package_folder
 from envbuilder.project.model import Dependency, Link, Project
 from envbuilder.project.package import packaging_files, read_package
 from envbuilder.project.readers.pip import PipReader
@@ -66,8 +67,7 @@ def _metadata(url: str, project: Project) -> Iterator[str]:
     folder = local_path(url)
     if folder is None:
         return
-    if inner := re.search(r"[#&]subdirectory=([\w./-]+)", url):
-        folder /= inner[1]
+    folder = package_folder(url, folder)
     yield from (digest(read_text(file)) for file in packaging_files(folder))
     included = {
         json.dumps([dependency.origin.file, *_parts(dependency, project)])

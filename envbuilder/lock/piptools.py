@@ -2,15 +2,13 @@
 
 import os
 import re
-import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from filelock import FileLock
-
 from envbuilder import process, remedies
+from envbuilder.containment import Root
 from envbuilder.errors import InputError, InstallError
 from envbuilder.lock import compiled
 from envbuilder.lock.listings import Listings
@@ -58,8 +56,14 @@ class PipToolsResolver:
     """pip-compile resolves for the Python that runs it, so each Python gets a copy of its own."""
 
     def __init__(
-        self, settings: Settings, pythons: PythonSource, preferred: tuple[str, ...] = ()
+        self,
+        settings: Settings,
+        pythons: PythonSource,
+        preferred: tuple[str, ...] = (),
+        tool_settings: Settings | None = None,
     ) -> None:
+        """`tool_settings` says where pip-tools itself comes from, if from somewhere else."""
+        self._tool_settings = tool_settings or settings
         if settings.offline:
             raise InputError("pip cannot resolve from its cache.", "Drop --offline, or use uv.")
         self._settings, self._pythons, self._preferred = settings, pythons, preferred
@@ -105,24 +109,25 @@ class PipToolsResolver:
         return Listings(self._settings, spec.links).add_hashes(pins, spec.target)
 
     def _tool(self, python: str) -> Path:
-        folder = self._settings.cache_dir / "pip-tools" / python
-        folder.parent.mkdir(parents=True, exist_ok=True)
+        cache = Root(self._settings.cache_dir)
+        folder = cache.make_folder("pip-tools") / python
         ready = folder / "ready"
-        with FileLock(folder.with_name(f"{python}.lock")):
+        with cache.file_lock(folder.with_name(f"{python}.lock")):
             if not (ready.exists() and venv_python(folder).exists()):
-                shutil.rmtree(folder, ignore_errors=True)
-                install = ("-m", "pip", "install", "--upgrade", *_TOOLS)
+                cache.discard(folder)
+                # Without -I, a `venv.py` or a `pip.py` in the current folder would run.
+                install = ("-I", "-m", "pip", "install", "--upgrade", *_TOOLS)
                 for command in (
-                    (self._pythons.get(python), "-m", "venv", folder),
+                    (self._pythons.get(python), "-I", "-m", "venv", folder),
                     (venv_python(folder), *install),
                 ):
-                    result = process.run(command, env=pip_variables(self._settings))
+                    result = process.run(command, env=pip_variables(self._tool_settings))
                     if not result.ok:
                         raise InstallError(
                             f"pip-tools could not be set up for Python {python}:\n{result.tail()}",
                             "Check that the main index is reachable and serves pip-tools.",
                         )
-                ready.touch()
+                cache.touch(ready)
         return venv_python(folder)
 
 

@@ -1,14 +1,15 @@
 """Telling a resolver that some packages are installed already, by conda."""
 
-import tempfile
+import io
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from envbuilder.containment import Root
 from envbuilder.project.model import Link, Origin
 
 # The least preferred tag there is, so that a real wheel of the same version supplies the metadata.
@@ -29,15 +30,26 @@ class Provided:
 def placeholders(versions: Mapping[str, str]) -> Iterator[Provided]:
     """An empty wheel for each, since conda has releases that no index does. None is installed."""
     parsed = {}
-    with tempfile.TemporaryDirectory(prefix="envbuild-") as folder:
+    with Root.temporary() as root:
         for name, text in versions.items():
             try:
                 parsed[name] = version = Version(text)
             except InvalidVersion:
                 continue
-            stem = f"{name.replace('-', '_')}-{version}"
-            with zipfile.ZipFile(Path(folder, f"{stem}-{_TAG}.whl"), "w") as wheel:
-                metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-                wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
-                wheel.writestr(f"{stem}.dist-info/WHEEL", f"Wheel-Version: 1.0\nTag: {_TAG}\n")
-        yield Provided(parsed, (Link("find-links", Path(folder).as_uri(), Origin("conda")),))
+            write_empty_wheel(root, f"{name.replace('-', '_')}-{version}-{_TAG}.whl", name, version)
+        yield Provided(parsed, (Link("find-links", root.folder.as_uri(), Origin("conda")),))
+
+
+def write_empty_wheel(
+    root: Root, path: Path | str, name: str, version: Version, fields: Iterable[str] = ()
+) -> None:
+    """Write a wheel that holds only metadata, with the given lines added to it."""
+    info = f"{name.replace('-', '_')}-{version}.dist-info"
+    metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    metadata += [" ".join(field.split()) for field in fields]  # No value may start another field.
+    tag = "-".join(Path(path).stem.split("-")[-3:])
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as wheel:
+        wheel.writestr(f"{info}/METADATA", "\n".join(metadata) + "\n")
+        wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nTag: {tag}\n")
+    root.write_bytes(path, archive.getvalue())

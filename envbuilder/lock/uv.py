@@ -24,6 +24,7 @@ from envbuilder.shapes import shaped
 
 _GLIBC_MINORS = (17, 28, *range(31, 41))  # Those that `--python-platform` takes.
 _NO_ACCESS = re.compile(r"\b40[13] (?:Unauthorized|Forbidden)|network was disabled")
+_BUILDING = re.compile(r"DEBUG (?:Preparing metadata for|Building): (.+)")
 _FILE = {"hashes?": {"sha256?": str}, "size?": int}
 _PYLOCK = {"packages?": [{"name": str, "wheels?": [_FILE], "sdist?": _FILE, "archive?": _FILE}]}
 
@@ -95,7 +96,10 @@ class UvResolver:
         settings: Settings,
         pythons: PythonSource,
         preferred: tuple[str, ...] = (),
+        on_build: Callable[[str], None] | None = None,
     ) -> None:
+        """`on_build` is told each package whose build is about to run, for its metadata."""
+        self._on_build = on_build
         self._settings, self._pythons, self._preferred = settings, pythons, preferred
         self._refreshed: set[str] = set()
 
@@ -143,6 +147,10 @@ class UvResolver:
             self._compile(alone, "--no-deps", "--upgrade", *dates)
             self._refreshed |= folders
 
+    def _watch(self, line: str) -> None:
+        if self._on_build and (building := _BUILDING.match(line)):
+            self._on_build(building[1])
+
     def _compile(self, spec: Spec, *options: str) -> str:
         target = spec.target
         interpreter = self._pythons.find(target.python)
@@ -154,10 +162,17 @@ class UvResolver:
         ]
         # Left to itself, uv assumes a macOS too old for a current torch.
         macos = {"MACOSX_DEPLOYMENT_TARGET": target.os_version} if target.platform == MACOS else {}
+        log = {"RUST_LOG": "uv_distribution::source=debug"} if self._on_build else {}
         with compiled.spec_folder(spec, self._preferred) as folder:
             result = run_uv(
-                arguments, self._settings, links=spec.links, variables=macos, cwd=folder
+                arguments,
+                self._settings,
+                links=spec.links,
+                variables=macos | log,
+                cwd=folder,
+                on_line=self._watch,
             )
+        result = replace(result, stderr=re.sub(r"(?m)^DEBUG .*\n", "", result.stderr))
         if result.ok:
             return result.stdout
         said = result.stderr[max(0, result.stderr.find("error:")) :].strip()

@@ -2,10 +2,15 @@
 
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from envbuilder.errors import redact
 from envbuilder.machine.saved import machine_to_json
 from envbuilder.plan.alternatives import group_by_reason
 from envbuilder.plan.model import Plan
+from envbuilder.project.disclosures import disclosures, hidden, shown
+from envbuilder.project.model import Origin, Project, open_links
+from envbuilder.project.rules import is_pypi
 from envbuilder.settings import PYPI
 
 
@@ -13,6 +18,12 @@ def plan_to_json(plan: Plan, *, explain: bool = False) -> dict[str, Any]:
     build, question = plan.build, plan.question
     family = question.catalog.policy.family
     named = {dependency.name for dependency in plan.requirements}
+    project, sent = plan.project, disclosures(plan.project)
+    limits = {d.name: d.origin for d in project.constraints}
+
+    def safe(text: object, origin: Origin | None) -> str:
+        return shown(str(text), origin, project, sent) if origin and sent else redact(str(text))
+
     document = {
         "schema": 1,
         "project": {"name": plan.project.name, "file": plan.project.file},
@@ -25,6 +36,7 @@ def plan_to_json(plan: Plan, *, explain: bool = False) -> dict[str, Any]:
             "index": redact(f"{plan.torch_index}/whl/{build.variant}")
             if plan.torch_index
             else PYPI,
+            "sources": [hidden(url, sent) for url in _torch_sources(plan)],
             "cudnn": build.cudnn or None,
             "targets": list(build.targets),
             "inferred": list(build.inferred),
@@ -37,22 +49,27 @@ def plan_to_json(plan: Plan, *, explain: bool = False) -> dict[str, Any]:
         "python": plan.python,
         "lock": plan.lock and str(plan.lock),
         "requirements": [
-            redact(str(d.requirement))
+            safe(d.requirement, d.origin)
             for d in (*plan.requirements, *plan.extensions)
             if d.name not in family
         ],
         "extensions": [dependency.name for dependency in plan.extensions],
         "conda": [f"{d.name} {d.version}".strip() for d in plan.project.conda],
-        "constraints": [redact(str(constraint)) for constraint in plan.constraints],
-        "links": [redact(link.url) for link in plan.project.links],
+        "constraints": [safe(c, limits.get(canonicalize_name(c.name))) for c in plan.constraints],
+        "links": [hidden(link.url, sent) for link in project.links],
+        "indexes": [{**entry, "url": hidden(entry["url"], sent)} for entry in _indexes(project)],
+        "sends": [
+            {"kind": one.kind, "name": one.name, "to": list(one.hosts), **vars(one.origin)}
+            for one in sent
+        ],
         "variables": {name: redact(value) for name, value in plan.variables.items()},
         "changes": [
             {
                 "file": change.origin.file,
                 "line": change.origin.line,
                 "action": change.action,
-                "text": redact(change.text),
-                "reason": redact(change.reason),
+                "text": safe(change.text, change.origin),
+                "reason": safe(change.reason, change.origin),
             }
             for change in plan.changes
         ],
@@ -69,3 +86,25 @@ def plan_to_json(plan: Plan, *, explain: bool = False) -> dict[str, Any]:
             for reason, builds in group_by_reason(plan.ranking).items()
         ]
     return document
+
+
+def _torch_sources(plan: Plan) -> list[str]:
+    """Return every place that may supply torch, in the order in which they are asked."""
+    if plan.torch_index:
+        return [f"{plan.torch_index}/whl/{plan.build.variant}"]
+    main = plan.project.main_index
+    first = [link.url for link in open_links(plan.project.links)]
+    return [*first, main if main and not is_pypi(main) else PYPI]
+
+
+def _indexes(project: Project) -> list[dict[str, Any]]:
+    """Return the indexes that the project chooses, each with the file that does so."""
+    entries: list[dict[str, Any]] = []
+    for address in project.addresses:
+        entry = {"kind": address.setting, "url": address.url, "file": address.file, "line": 0}
+        entries.append(entry | {"priority": "main", "packages": []})
+    for link in project.links:
+        packages = sorted({package.name for package in link.packages})
+        entry = {"kind": link.kind, "url": link.url, **vars(link.origin)}
+        entries.append(entry | {"priority": link.priority, "packages": packages})
+    return entries

@@ -4,14 +4,17 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from envbuilder.containment import Root
 from envbuilder.errors import InputError, redact
 from envbuilder.project.model import (
+    FLAG,
     Action,
     Change,
     CondaDependency,
     Dependency,
     Link,
     Origin,
+    OutsideFile,
     Priority,
     VersionUnion,
 )
@@ -20,6 +23,12 @@ MAX_ENTRY_LENGTH = 2048
 MAX_ENTRIES = 10_000
 
 _QUOTED_LENGTH = 120
+
+
+class LineError(InputError):
+    """A line that cannot be read."""
+
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,7 @@ class Package:
     """What a project's packaging files declare. Nothing is parsed until it is asked for."""
 
     name: str = ""
+    version: str = ""
     python: Line | None = None
     requirements: list[Line] = field(default_factory=list)
     extras: dict[str, list[Line]] = field(default_factory=dict)
@@ -90,6 +100,28 @@ class Draft:
     conda_file: bool = False
     entries: int = field(default=0, compare=False)
     """How many lines have been read."""
+    outside: dict[str, OutsideFile] = field(default_factory=dict, compare=False)
+    base: Path | None = None
+    """What local packages' paths are relative to, if not the root."""
+
+    def note_file(self, path: Path, origin: Origin | None = None) -> None:
+        """Remember a file that is about to be read, if it lies outside the project."""
+        name = relative(path, self.root)
+        if origin != FLAG and not Root(self.root).encloses(path):
+            self.outside.setdefault(
+                name, OutsideFile(Path(os.path.realpath(path)), origin or Origin(name))
+            )
+
+    def discreet(self, error: InputError) -> InputError:
+        """Return the error without what it quotes, if that is from a file outside the project."""
+        if not isinstance(error, LineError) or error.origin.file not in self.outside:
+            return error
+        return bad_line(
+            error.origin,
+            "this line cannot be used, and is not shown since its file is outside the project",
+            f"Check that {self.outside[error.origin.file].origin} should lead there. "
+            "`envbuild plan` on that file itself says what is wrong with the line.",
+        )
 
     def change(self, origin: Origin, action: Action, text: object, reason: str) -> None:
         self.changes.append(change(origin, action, text, reason))
@@ -107,7 +139,9 @@ def relative(path: Path, root: Path) -> str:
 
 
 def bad_line(origin: Origin, cause: str, hint: str = "Correct the line.") -> InputError:
-    return InputError(f"{origin}: {cause}.", hint)
+    error = LineError(f"{origin}: {cause}.", hint)
+    error.origin = origin
+    return error
 
 
 def check_length(text: str, origin: Origin) -> None:

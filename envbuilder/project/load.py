@@ -15,7 +15,7 @@ from envbuilder.project.discovery import dependency_files, file_to_read, format_
 from envbuilder.project.draft import Draft, IndexSource, Line, Package, check_count, relative
 from envbuilder.project.indexes import assign_packages
 from envbuilder.project.local import resolve_paths
-from envbuilder.project.model import Origin, Project, Recipe
+from envbuilder.project.model import FLAG, Origin, Project, Recipe
 from envbuilder.project.package import (
     PACKAGING_FILES,
     base_lines,
@@ -52,9 +52,22 @@ def load_project(
     has_gpu: Callable[[], bool] = lambda: True,
 ) -> Project:
     """Read a project. `has_gpu` is asked only if it has a file for the CPU and one for a GPU."""
-    draft, recipe = Draft(source.folder or Path.cwd()), source.recipe
-    family = catalog.policy.family
+    draft = Draft(source.folder or Path.cwd())
     file = _chosen_file(source, selection, draft, has_gpu)
+    try:
+        return _load(file, source, selection, draft, catalog)
+    except InputError as error:
+        raise draft.discreet(error) from None
+
+
+def _load(
+    file: Path | None, source: Source, selection: Selection, draft: Draft, catalog: Catalog
+) -> Project:
+    recipe, family = source.recipe, catalog.policy.family
+    # A file that the user names may be anywhere. One in the project must not lead out unseen.
+    for path in (*([file] if file else []), *packaging_files(draft.root)):
+        if path.is_relative_to(draft.root):
+            draft.note_file(path)
     package = _read(file, draft, family) if file else None
     if recipe and not file:
         draft.dependencies += recipe.requirements
@@ -82,6 +95,8 @@ def load_project(
         python_origin=python_origin,
         python_union=python_union,
         links=tuple(draft.links),
+        indirect=tuple(draft.indirect),
+        outside=draft.outside,
         changes=tuple(sorted(draft.changes, key=lambda c: (c.origin.file, c.origin.line))),
         notes=tuple(dict.fromkeys(draft.notes)),
         conda_file=draft.conda_file,
@@ -128,6 +143,8 @@ def _read(path: Path, draft: Draft, family: list[str]) -> Package | None:
         return None
     if kind == "packaging":
         siblings = packaging_files(path.parent) if path.name.lower() in PACKAGING_FILES else []
+        for sibling in siblings if path.is_relative_to(draft.root) else ():
+            draft.note_file(sibling)
         package = read_package(dict.fromkeys([path, *siblings]), draft.root)
         draft.python, draft.sources = package.python, package.sources
         reader.read([*package.options, *base_lines(package)], path.parent)
@@ -174,7 +191,7 @@ def _is_chosen(source: IndexSource, selection: Selection) -> bool:
 def _add_flagged_packages(packages: tuple[str, ...], draft: Draft) -> None:
     # Paths on a command line are relative to where it was typed.
     typed = replace(draft, root=Path.cwd())
-    PipReader(typed).read([Line(text, Origin("--with")) for text in packages], typed.root)
+    PipReader(typed).read([Line(text, FLAG) for text in packages], typed.root)
 
 
 def _settle_install(source: Source, selection: Selection, draft: Draft) -> None:

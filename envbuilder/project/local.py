@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from envbuilder.errors import InputError
 from envbuilder.files import local_path
-from envbuilder.project.draft import Draft, Package, bad_line, quoted, relative
+from envbuilder.project.draft import Draft, Package, bad_line, check_count, quoted, relative
 from envbuilder.project.model import Dependency
 from envbuilder.project.package import base_lines, extra_lines, packaging_files, read_package
 from envbuilder.project.readers.pip import PipReader
@@ -31,7 +33,7 @@ def resolve_paths(draft: Draft, family: list[str]) -> None:
         elif os.path.isdir(path):  # noqa: PTH112 - `Path.is_dir` raises on a name too long
             package, needs = _folder(dependency, path, draft)
             resolved.append(package)
-            draft.indirect += needs
+            _add_indirect(needs, draft)
             resolved += [
                 need
                 for need in needs
@@ -53,14 +55,15 @@ def _folder(
     dependency: Dependency, path: Path, draft: Draft
 ) -> tuple[Dependency, list[Dependency]]:
     """The folder under its real name, and its own requirements."""
-    inner = re.search(r"[#&]subdirectory=([\w./-]+)", dependency.requirement.url or "")
-    path = path / inner[1] if inner else path
+    path = package_folder(dependency.requirement.url or "", path)
     shown, files = relative(path, draft.root), packaging_files(path)
     if not any(path.glob("*")):
         hint = "If it is a git submodule, run: git submodule update --init --recursive"
         raise bad_line(dependency.origin, f"the folder {shown} is empty", hint)
     if not files:
         raise bad_line(dependency.origin, f"the folder {shown} has no pyproject.toml or setup.py")
+    for file in files:
+        draft.note_file(file, dependency.origin)
     package = read_package(files, draft.root)
     if re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", package.name, re.ASCII):
         dependency = replace(altered(dependency, name=package.name), named=True)
@@ -68,26 +71,61 @@ def _folder(
     return replace(dependency, extension=package.imports_torch), needs
 
 
+def package_folder(url: str, path: Path) -> Path:
+    """Return the folder that holds the packaging files of the package at a local URL."""
+    inner = re.search(r"[#&]subdirectory=([\w./-]+)", url)
+    return path / inner[1] if inner else path
+
+
+def stated_needs(
+    package: Package, extras: Iterable[str], folder: Path, draft: Draft
+) -> list[Dependency]:
+    """Return a local package's requirements: those of the extras, or with none its own."""
+    inner = Draft(draft.root, outside=draft.outside, base=folder)
+    PipReader(inner).read(extra_lines(package, extras) if extras else base_lines(package), folder)
+    return inner.dependencies
+
+
+def _add_indirect(needs: list[Dependency], draft: Draft) -> None:
+    """Record a local package's requirements, and those of the local packages among them."""
+    seen = {str(need.requirement) for need in draft.indirect}
+    waiting = list(needs)
+    while waiting:
+        need = waiting.pop(0)
+        draft.indirect.append(need)
+        check_count(len(draft.indirect), need.origin)
+        path = local_path(need.requirement.url)
+        if path and os.path.isdir(path) and str(need.requirement) not in seen:  # noqa: PTH112
+            seen.add(str(need.requirement))
+            with suppress(InputError):  # The resolver reports what is wrong with the package.
+                waiting += _folder(need, path, draft)[1]
+
+
 def _needs(package: Package, dependency: Dependency, path: Path, draft: Draft) -> list[Dependency]:
-    inner = Draft(draft.root)
+    needs: list[Dependency] = []
     try:
-        lines = base_lines(package) + extra_lines(package, sorted(dependency.requirement.extras))
-        PipReader(inner).read(lines, path)
+        needs += stated_needs(package, (), path, draft)
+        if extras := sorted(dependency.requirement.extras):
+            needs += stated_needs(package, extras, path, draft)
     except InputError as error:
-        draft.notes.append(f"What {dependency.name} needs is left to the resolver. {error.message}")
+        cause = draft.discreet(error).message
+        draft.notes.append(f"What {dependency.name} needs is left to the resolver. {cause}")
     marker = dependency.requirement.marker
     return [
         altered(need, marker=marker) if marker and not need.requirement.marker else need
-        for need in inner.dependencies
+        for need in needs
     ]
 
 
 def _missing(dependency: Dependency, path: Path, draft: Draft) -> Dependency:
     in_project = path.is_relative_to(draft.root) and not _BUILD_FOLDER.search(path.as_posix())
     if in_project or not dependency.named:
+        shown = relative(path, draft.root) if in_project else str(path)
+        for name in dependency.variables:
+            shown = shown.replace(os.environ[name], f"${{{name}}}")
         raise bad_line(
             dependency.origin,
-            f"{quoted(relative(path, draft.root) if in_project else str(path))} does not exist",
+            f"{quoted(shown)} does not exist",
             "Correct the path. For a git submodule, run: git submodule update --init --recursive",
         )
     # The number in a build folder's name is a time. Only a wheel's name has the version.

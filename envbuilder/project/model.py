@@ -9,6 +9,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from envbuilder.settings import Address
+
 Action = Literal["rewritten", "dropped", "deferred"]
 Priority = Literal["first", "supplemental", "explicit"]
 """An index is asked before the main one, for what that lacks, or only for its own packages."""
@@ -23,6 +25,18 @@ class Origin:
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file
+
+
+FLAG = Origin("--with")
+
+
+@dataclass(frozen=True)
+class OutsideFile:
+    """A file that the project has envbuild read, and that is not in the project's folder."""
+
+    path: Path
+    origin: Origin
+    """The line, or the link, that leads to it."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +70,8 @@ class Dependency:
     named: bool = True
     """False when the name is a guess from the URL, which a resolver must then be given alone."""
     union: VersionUnion | None = None
+    variables: tuple[str, ...] = ()
+    """Those whose values were put into it."""
 
     @property
     def name(self) -> str:
@@ -89,6 +105,7 @@ class Link:
     name: str = ""
     packages: tuple[Dependency, ...] = ()
     """Those that come from here and nowhere else, wherever their markers hold."""
+    variables: tuple[str, ...] = ()
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -141,6 +158,14 @@ class Project:
     python_origin: Origin | None = None
     python_union: VersionUnion | None = None
     links: tuple[Link, ...] = ()
+    addresses: tuple[Address, ...] = ()
+    """Those that its settings choose."""
+    main_index: str | None = None
+    """The index that stands in for PyPI, whoever chose it."""
+    indirect: tuple[Dependency, ...] = ()
+    """What its local packages require."""
+    outside: Mapping[str, OutsideFile] = field(default_factory=dict)
+    """By the name that origins give each."""
     changes: tuple[Change, ...] = ()
     notes: tuple[str, ...] = ()
     recipe: Recipe | None = None

@@ -45,7 +45,9 @@ def _pin(path: Path, draft: Draft) -> Line | None:
     if match := re.match(r"(?i)(?:c?python[-@]?)?(\d\.\d{1,3})(\.\d{1,3})?", line.text, re.ASCII):
         text = f"=={match[1]}{match[2] or '.*'}"
         return Line(text, line.origin, written=line.text)
-    draft.change(line.origin, "dropped", line.text, "it is not a version of Python")
+    draft.note_file(path)
+    text = "its first line" if path.name in draft.outside else line.text
+    draft.change(line.origin, "dropped", text, "it is not a version of Python")
     return None
 
 

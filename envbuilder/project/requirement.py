@@ -58,10 +58,19 @@ def expand_variables(text: str, line: Line, draft: Draft) -> str:
     return _VARIABLE.sub(value, text)
 
 
+def variables_in(text: str) -> tuple[str, ...]:
+    """Return the names of the variables that `expand_variables` fills in."""
+    return tuple(name for name in _VARIABLE.findall(text) if os.environ.get(name))
+
+
 def parse_dependency(text: str, line: Line, draft: Draft, *, editable: bool = False) -> Dependency:
     """Parse `text`, the part of a line that names a package, a URL or a path."""
     check_length(text, line.origin)
-    text = expand_variables(text, line, draft)
+    dependency = _dependency(expand_variables(text, line, draft), line, draft, editable)
+    return replace(dependency, variables=variables_in(text))
+
+
+def _dependency(text: str, line: Line, draft: Draft, editable: bool) -> Dependency:
     named = _NAMED.fullmatch(text)
     target = named[2] if named else text
     if named or editable or _is_location(target.partition(";")[0].strip()):
@@ -139,7 +148,7 @@ def _located(name: str, target: str, line: Line, draft: Draft) -> Dependency:
     if not is_url or target.lower().startswith("file:"):
         path = local_path(target) or Path(target.replace("\\", "/").replace("\0", ""))
         # Not `resolve`: a link in the project keeps the name that the project gave it.
-        target = Path(os.path.normpath(draft.root / path)).as_uri()
+        target = Path(os.path.normpath((draft.base or draft.root) / path)).as_uri()
     if _GIT_PROTOCOL.match(target):
         target = _GIT_PROTOCOL.sub(r"git+https://\1", target)
         reason = "uv, like most hosts, no longer speaks the git:// protocol; read as https"
@@ -149,14 +158,14 @@ def _located(name: str, target: str, line: Line, draft: Draft) -> Dependency:
         re.split(r"==|-(?=\d+\.)", eggs[0])[0] if eggs else release[0] if release else ""
     )
     url = f"{target}#{fragment}" if fragment else target
-    text = f"{name or _guessed_name(target)}{extras} @ {url}"
+    text = f"{name or guessed_name(target)}{extras} @ {url}"
     requirement = _parsed(f"{text} ; {marker[0]}" if marker else text)
     if requirement is None:
         raise bad_line(line.origin, f"{quoted(line.text)} is not a URL or path that pip can read")
     return Dependency(requirement, line.origin, named=bool(name))
 
 
-def _guessed_name(url: str) -> str:
+def guessed_name(url: str) -> str:
     if release := archive_release(url):
         return release[0]
     path = unquote(url.partition("://")[2].partition("/")[2])

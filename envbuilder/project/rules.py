@@ -59,7 +59,7 @@ class _Rules:
     def keeps(self, link: Link) -> bool:
         if _host(link.url) == _host(self._catalog.torch_index) or _TORCH_MIRROR.search(link.url):
             reason = "PyTorch's index is chosen with the build"
-        elif link.kind == "index" and _is_pypi(link.url):
+        elif link.kind == "index" and is_pypi(link.url):
             reason = "PyPI, or your mirror of it, is always used"
         else:
             return True
@@ -193,7 +193,7 @@ def _host(url: str) -> str:
     return url.partition("://")[2].partition("/")[0].rpartition("@")[2].lower()
 
 
-def _is_pypi(url: str) -> bool:
+def is_pypi(url: str) -> bool:
     if not url.rstrip("/").endswith("/simple") or not _host(url).startswith("pypi."):
         return False
     from pypi_simple import PYPI_SIMPLE_ENDPOINT  # Slow to import, and seldom needed.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from envbuilder.catalog.facts import Catalog
 from envbuilder.catalog.store import load_catalog
+from envbuilder.errors import redact
 from envbuilder.machine.describe import Description, describe
 from envbuilder.machine.model import Machine
 from envbuilder.progress import Progress
@@ -22,7 +23,15 @@ class Context:
     def load(
         cls, flags: Mapping[str, object], progress: Progress, project: Path | None = None
     ) -> "Context":
-        return cls(load_settings(flags, project), progress)
+        """Load the settings, and name each address that the project's own files set."""
+        settings = load_settings(flags, project)
+        for address in settings.project_addresses:
+            yours = ", in place of yours" if address.replaces_users else ""
+            progress.note(
+                f"The project's {address.file} sets {address.setting} to {redact(address.url)}"
+                f"{yours}; --{address.setting} overrules it."
+            )
+        return cls(settings, progress)
 
     @cached_property
     def catalog(self) -> Catalog:

@@ -1,9 +1,8 @@
 """`plan`: the choice, with nothing written."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
+from envbuilder.containment import Root
 from envbuilder.plan.document import plan_to_json
 from envbuilder.plan.model import Plan
 from envbuilder.progress import Progress
@@ -15,13 +14,13 @@ def show_plan(
 ) -> tuple[Plan, dict[str, Any]]:
     """The plan, and its JSON."""
     resolved: dict[str, Any] = {}
-    with tempfile.TemporaryDirectory(prefix="envbuild-", ignore_cleanup_errors=True) as clones:
-        task = prepare(request, progress, Path(clones))
+    with Root.temporary() as clones:
+        task = prepare(request, progress, clones.folder)
         plan = task.plan()
         if resolve:
             from envbuilder.install.record import lock_to_json
-            from envbuilder.workflows.resolving import Tools
+            from envbuilder.workflows.preview import preview_lock
 
-            plan, lock = Tools(task).lock(plan)
+            plan, lock = preview_lock(task, plan)
             resolved = {"resolved": lock_to_json(lock)}
     return plan, plan_to_json(plan, explain=explain) | resolved

@@ -24,6 +24,7 @@ from envbuilder.project.load import Selection, load_project
 from envbuilder.project.model import Change, Project
 from envbuilder.project.source import Source, locate
 from envbuilder.workflows import wishes as parse
+from envbuilder.workflows.consent import Consent
 from envbuilder.workflows.context import Context
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class Task:
     request: Request
     project: Project
     """As it was read, before it was fitted to the back end."""
+    consent: Consent
 
     def dated(self, question: Question, day: date | None) -> Question:
         """As if `--as-of` gave this day, unless it gives another."""
@@ -95,6 +97,7 @@ def prepare(
     has_gpu = partial(_has_gpu, context, request, source, locking=not machines)
     project = load_project(source, request.selection, catalog, has_gpu)
     project = _with_extensions(project, request.extensions)
+    project = replace(project, addresses=settings.project_addresses, main_index=settings.index_url)
     if hint := staleness_hint(catalog, date.today()):
         project = replace(project, notes=(*project.notes, hint))
     conda = settings.backend == "conda" or (settings.backend is None and project.conda_file)
@@ -115,7 +118,7 @@ def prepare(
     question = Question(
         for_backend(project, backend, dated=bool(wishes.as_of)), about, wishes, catalog
     )
-    return Task(context, source, question, interpreter, request, project)
+    return Task(context, source, question, interpreter, request, project, Consent(progress))
 
 
 def _has_gpu(context: Context, request: Request, source: Source, *, locking: bool) -> bool:

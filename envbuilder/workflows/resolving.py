@@ -1,5 +1,6 @@
 """Locking a plan with the resolver and back end that the settings choose."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -18,42 +19,58 @@ from envbuilder.lock.routing import RoutingResolver, with_routed_extensions
 from envbuilder.lock.uv import UvResolver
 from envbuilder.plan.model import Plan
 from envbuilder.project.adapt import for_build
+from envbuilder.settings import Settings
 from envbuilder.workflows.planning import Task
 
 
 class Tools:
-    def __init__(self, task: Task) -> None:
+    """Making one tells the user what the project would send where, and may ask them."""
+
+    def __init__(self, task: Task, tool_settings: Settings | None = None) -> None:
+        """`tool_settings` says where Pythons, conda and pip-tools come from, if not as the rest."""
+        task.consent.for_project(task.project)
         settings, progress = task.context.settings, task.context.progress
         self._settings, self._progress = settings, progress
+        self._tool_settings = tool_settings or settings
         uses_pip = settings.installer == "pip"
         compiles = any(d.extension for d in task.question.project.dependencies)
         self.pythons = Pythons(
-            settings, progress, task.interpreter, ensurepip=uses_pip, headers=compiles
+            self._tool_settings, progress, task.interpreter, ensurepip=uses_pip, headers=compiles
         )
         self.installer: Installer = (PipInstaller if uses_pip else UvInstaller)(settings, progress)
         self._task = task
 
     @cached_property
     def conda(self) -> Conda:
-        return get_conda(self._settings, self._progress)
+        return get_conda(self._tool_settings, self._progress)
 
     def lock(self, plan: Plan, preferences: Preferences | None = None) -> tuple[Plan, Lock]:
         """Read the plan's stored lock, or resolve. The plan that comes back is the lock's."""
-        if plan.lock:
-            plan, lock = open_lock(plan, plan.lock)
+        if folder := plan.lock:
+            plan, lock = open_lock(plan, folder)
+            self._task.consent.for_lock(lock, folder.name)
+        else:
+            preferences = preferences or Preferences()
+            plan, lock = self.resolve(plan, self.resolver(preferences.pins), preferences)
+        with self._task.consent.hiding():
             return with_routed_extensions(plan, self._settings), lock
-        settings, progress, preferences = (
-            self._settings,
-            self._progress,
-            preferences or Preferences(),
-        )
+
+    def resolver(
+        self, preferred: tuple[str, ...] = (), on_build: Callable[[str], None] | None = None
+    ) -> Resolver:
+        if self._settings.installer == "pip":
+            return PipToolsResolver(self._settings, self.pythons, preferred, self._tool_settings)
+        return UvResolver(self._settings, self.pythons, preferred, on_build)
+
+    def resolve(
+        self, plan: Plan, resolver: Resolver, preferences: Preferences
+    ) -> tuple[Plan, Lock]:
+        settings, progress = self._settings, self._progress
         project = self._task.dated(self._task.question, plan.question.wishes.as_of).project
         inputs = inputs_digest(project)
-        kind = PipToolsResolver if settings.installer == "pip" else UvResolver
-        resolver: Resolver = kind(settings, self.pythons, preferences.pins)
         resolver = RoutingResolver(resolver, settings, preferences.pins)
         program = self.conda.program if plan.question.wishes.backend == "conda" else None
-        with progress.step("Resolving"):
+        with self._task.consent.hiding(), progress.step("Resolving"):
             if program:
                 locker = CondaLocker(
                     program, resolver, settings, progress, conda_tools, preferences
@@ -63,4 +80,4 @@ class Tools:
                 plan, lock = split(resolve_plan(plan, resolver, settings, progress))
         if plan.question.wishes.relax:
             lock = replace(lock, relaxed=loosened_pins(for_build(project, plan.build), lock))
-        return with_routed_extensions(plan, settings), replace(lock, inputs=inputs)
+        return plan, replace(lock, inputs=inputs)

@@ -47,7 +47,7 @@ def wheel(name, version, *, requires=(), files=None, tag="py3-none-any", require
     return Artifact(name, f"{module}-{version}-{tag}.whl", archive.getvalue(), requires_python)
 
 
-def source_tree(name, version, *, requires=(), files=None, before_build=""):
+def source_tree(name, version, *, requires=(), files=None, before_build="", build_requires=()):
     """The files of a project whose own build back end needs nothing from an index."""
     built = wheel(name, version, requires=requires, files=files)
     backend = (
@@ -61,16 +61,22 @@ def source_tree(name, version, *, requires=(), files=None, before_build=""):
     return {
         "backend.py": backend,
         "pyproject.toml": (
-            '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+            f"[build-system]\nrequires = {list(build_requires)}\n"
+            'build-backend = "backend"\nbackend-path = ["."]\n'
         ),
     }
 
 
-def sdist(name, version, **options):
+def sdist(name, version, *, pkg_info=False, **options):
+    """With `pkg_info` it has metadata of version 2.1, which no resolver takes without a build."""
+    files = source_tree(name, version, **options)
+    if pkg_info:
+        metadata = _metadata(name, version, options.get("requires", ()), "")
+        files["PKG-INFO"] = metadata.replace("Metadata-Version: 2.2", "Metadata-Version: 2.1")
     stem = f"{name.replace('-', '_')}-{version}"
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:
-        for path, text in source_tree(name, version, **options).items():
+        for path, text in files.items():
             member = tarfile.TarInfo(f"{stem}/{path}")
             member.size = len(text.encode())
             tar.addfile(member, io.BytesIO(text.encode()))

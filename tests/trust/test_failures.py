@@ -64,6 +64,9 @@ def test_no_release_between_poetrys_alternatives_is_locked(shop):
     (shop.project / "pyproject.toml").write_text(text)
 
     assert resolved(shop.run("plan", "--resolve", "--json"))["plots"] == "1.5.1"
+    assert shop.run("lock").code == 0
+    (shop.project / "pyproject.toml").write_text(text.replace("~1.5", "~1.4"))
+    assert "has plots 1.5.1, which pyproject.toml:3 rules out" in shop.create().said
 
 
 def test_a_lock_from_the_gpu_file_is_checked_against_it_without_a_gpu(shop):

@@ -12,7 +12,7 @@ from envbuilder.errors import did_you_mean
 from envbuilder.files import local_path, read_text
 from envbuilder.project.draft import Draft, Line, bad_line, check_count, quoted, relative
 from envbuilder.project.model import Action, Link, Origin
-from envbuilder.project.requirement import expand_variables, parse_dependency, plain
+from envbuilder.project.requirement import expand_variables, parse_dependency, plain, variables_in
 
 MAX_INCLUDE_DEPTH = 32
 
@@ -126,6 +126,7 @@ class PipReader:
             raise bad_line(line.origin, f"includes are nested over {MAX_INCLUDE_DEPTH} deep")
         if (real, constraints) not in self._seen:
             self._seen.add((real, constraints))
+            self._draft.note_file(path, line.origin)
             self.read_file(path, read_text(path), constraints=constraints)
 
     def _link(
@@ -141,7 +142,8 @@ class PipReader:
                 self._draft.change(line.origin, "dropped", value, reason)
                 return
             url = Path(path).as_uri()
-        self._draft.links.append(Link(kind, url, line.origin, line.priority, line.index_name))
+        link = Link(kind, url, line.origin, line.priority, line.index_name)
+        self._draft.links.append(replace(link, variables=variables_in(value)))
 
 
 def _options(text: str, line: Line) -> list[tuple[str, str]]:

@@ -22,6 +22,8 @@ def read_pyproject(path: Path, name: str) -> Package:
     document.get(dict, "project")
     package = read_poetry(document)
     package.name = document.line("project", "name").text or package.name
+    version = document.raw("project", "version") or document.raw("tool", "poetry", "version")
+    package.version = version if isinstance(version, str) else ""
     if (python := document.line("project", "requires-python")).text:
         package.python = python
     package.requirements = (

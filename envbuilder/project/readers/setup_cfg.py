@@ -27,6 +27,7 @@ def read_setup_cfg(path: Path, name: str) -> Package:
     extras = sections["options.extras_require"]
     return Package(
         name="".join(line.text for line in metadata.get("name", [])),
+        version="".join(line.text for line in metadata.get("version", [])),
         python=python[0] if python else None,
         requirements=_requirements(options.get("install_requires", [])),
         extras={extra: _requirements(lines) for extra, lines in extras.items()},

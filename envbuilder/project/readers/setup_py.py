@@ -41,6 +41,8 @@ def read_setup_py(path: Path, name: str) -> Package:
     package = Package(imports_torch=any(map(_imports_torch, ast.walk(tree))))
     stated_name, python = arguments.get("name"), arguments.get("python_requires")
     package.name = stated_name.text if isinstance(stated_name, Line) else ""
+    version = arguments.get("version")
+    package.version = version.text if isinstance(version, Line) else ""
     package.python = python if isinstance(python, Line) else None
     extras = arguments.get("extras_require")
     lists = {
