@@ -201,10 +201,11 @@ class Cures:
             yield self._join(["envbuild", "create", *flags])
 
     def _conda_install(self, cure: Cure, environment: Environment) -> str:
+        # conda goes on listing a package that pip has removed, and would do nothing unless forced.
         words = ["conda", "install", "--prefix", str(environment.prefix), *cure.conda]
+        command = self._join([*words, "--force-reinstall"])
         if not cure.uncached:
-            return self._join(words)
-        command = self._join([*words, "--force-reinstall", "--no-deps"])
+            return command
         if self._evidence.platform == WINDOWS:
             return f"conda clean --force-pkgs-dirs && {command}"
         return f'CONDA_PKGS_DIRS="$(mktemp -d)" {command}'
