@@ -9,7 +9,7 @@ import re
 import tarfile
 
 from envbuilder.errors import InputError
-from envbuilder.image.excerpt import excerpt
+from envbuilder.image.excerpt import compact, excerpt
 from envbuilder.image.model import TARGET, Files, Image
 from envbuilder.templating import render
 
@@ -53,7 +53,9 @@ def _shortened(files: Files) -> Files:
     runner = (TARGET / "short_probe.py").read_text(encoding="utf-8")
     used = re.findall(r"\bprobe\.(\w+)", runner)
     checks = excerpt(files["check/probe.py"].decode(), used)
-    return {**short, "check/probe.py": runner.encode(), "check/checks.py": checks.encode()}
+    scripts = {"check/probe.py": runner, "check/checks.py": checks}
+    scripts |= {path: files[path].decode() for path in ("check/run.py", "python/fetch.py")}
+    return short | {path: compact(source).encode() for path, source in scripts.items()}
 
 
 def _archive(files: Files) -> bytes:
@@ -65,7 +67,8 @@ def _archive(files: Files) -> bytes:
             member.size = len(content)
             tar.addfile(member, io.BytesIO(content))
     # Text has no alignment for the coder to learn from.
-    return lzma.compress(buffer.getvalue(), filters=[{"id": lzma.FILTER_LZMA2, "pb": 0}])
+    tightest = {"id": lzma.FILTER_LZMA2, "pb": 0, "nice_len": 273}
+    return lzma.compress(buffer.getvalue(), filters=[tightest])
 
 
 def _gzip(data: bytes) -> bytes:

@@ -135,6 +135,7 @@ def test_the_shipped_yolov5_lock_fits_in_user_data_the_same_each_time(plan):
         for _ in range(2)
     )
     assert len(first["user-data.gz"]) <= AWS_LIMIT
+    assert AWS_LIMIT - len(first["user-data.gz"]) >= 500, "a project needs room for more packages"
     assert first == second
     assert "check/smoke.py" in first
 
