@@ -142,10 +142,14 @@ def why_busy(device: str) -> str:
         claim(device)
     except Exception as error:
         said = re.split(r"\n|\. ", str(error))[0]
-        if "out of memory" in said:
-            return f"it has less than {ROOM_MIB} MiB free ({said})"
         if "busy or unavailable" in said:
             return f"another process holds it ({said})"
+        full = "out of memory" in said
+        # torch asks NVML for the text of that error, and raises another if NVML does not answer.
+        with contextlib.suppress(Exception):
+            full = full or torch.cuda.mem_get_info(torch.device(device).index)[0] < ROOM_MIB << 20
+        if full:
+            return f"it has less than {ROOM_MIB} MiB free ({said})"
     return ""
 
 
@@ -500,7 +504,7 @@ class Worker:
         if name == OPEN:
             spoilt = result["status"] == FAILED and ":" in device
         else:
-            spoilt = result["problem"] and device != "cpu" and name != CUDNN
+            spoilt = result["problem"] in ("error", "busy") and device != "cpu" and name != CUDNN
         if spoilt:
             self.start_again()
         return result
@@ -603,7 +607,7 @@ def supervise(options: argparse.Namespace) -> dict[str, Any]:
     blame_hardware(checks)
     if not any(check["name"] == CONVOLUTION and check["device"] != "cpu" for check in checks):
         why = "no GPU is in use" if kind == "cpu" else "the GPU could not be opened"
-        if any(check["problem"] == "busy" for check in checks):
+        if {c["problem"] for c in checks if c["problem"] and c["device"] != "cpu"} == {"busy"}:
             why = "no GPU is free"
             if kind != "mps":
                 results[OPEN, kind].update(status=SKIPPED, detail=why)

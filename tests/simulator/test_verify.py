@@ -130,7 +130,7 @@ def test_a_passed_probe_outranks_nvml(simulator, environment, system, catalog, n
         system.kernel_module("595.45.04")
         system.write("dev/nvidia0")
     here = system.detect(nvml)
-    variables = simulator.machine(Card("7.5"))
+    variables = simulator.machine(Card("7.5", free_mib=100), Card("7.5"))
     del variables["LD_LIBRARY_PATH"]
     subject = Subject(Path(environment["prefix"], "bin/python"), variables)
 
@@ -139,7 +139,8 @@ def test_a_passed_probe_outranks_nvml(simulator, environment, system, catalog, n
 
     assert here.access is Access.BROKEN
     assert report.verdict == "gpu-verified", report.failures
-    assert report.notes[0].startswith("CUDA works, although")
+    assert [(check.device, check.problem) for check in report.warnings] == [("cuda:0", "busy")]
+    assert report.notes[1].startswith("CUDA works, although")
     assert diagnose(read_report(report, (here,)), catalog).faults == []
 
 

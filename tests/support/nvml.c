@@ -103,3 +103,26 @@ int nvmlDeviceGetMigMode(Device device, unsigned *current, unsigned *pending) {
     return *current ? SUCCESS : NOT_SUPPORTED;
 }
 #endif
+
+/* torch insists on these, and asks who else is on a GPU when an allocation fails. */
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char *address, Device *device) {
+    (void)address;
+    *device = 1;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetComputeRunningProcesses(Device device, unsigned *count, void *processes) {
+    (void)device, (void)processes;
+    *count = 0;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetNvLinkRemoteDeviceType(void) { return NOT_SUPPORTED; }
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(void) { return NOT_SUPPORTED; }
+
+int nvmlSystemGetCudaDriverVersion_v2(int *version) {
+    *version = number("CUDA", 0);
+    return SUCCESS;
+}
