@@ -378,7 +378,13 @@ def copy_between(devices: list[str]) -> str:
         raise NotApplicableError("there is one GPU to use")
     values = noise(256, 1024)
     for source, target in zip(devices, devices[1:] + devices[:1]):
-        if not torch.equal(values.to(source).to(target).cpu(), values):
+        try:
+            copied = values.to(source).to(target).cpu()
+        except RuntimeError as error:  # torch may open GPU 0, even for a copy between two others.
+            if re.search("out of memory|busy or unavailable", str(error)):
+                raise NotApplicableError("the copy needs a GPU that is busy") from error
+            raise
+        if not torch.equal(copied, values):
             raise MachineError(f"a copy from {source} to {target} changed the values")
     return f"round a ring of {len(devices)}"
 

@@ -56,7 +56,6 @@ def test_each_kind_of_busy_card_is_skipped_and_the_others_decide(command):
         ("convolution float32", "cuda:3"): BUSY,
     }
     assert devices(run.json, "DataLoader", "passed") == ["cuda:1", "cuda:4"]
-    assert detail(run.json, "copy between GPUs") == "round a ring of 2"
 
 
 def test_cudnn_switched_off_fails_although_the_values_are_right(command):
