@@ -62,7 +62,7 @@ def for_git(said: str) -> str | None:
         r"Git operation failed|git (?:clone|fetch|checkout) .*(?:did not run|exited)", said, re.S
     ):
         return None
-    host = re.search(r"(?:git\+|git (?:clone|fetch) [^:]*?)\w+://(?:[^/\s]*@)?([^/\s'`]+)", said)
+    host = re.search(r"(?:git\+|git (?:clone|fetch) .*?)\w+://(?:[^/\s]*@)?([^/\s'`]+)", said)
     place = f" on {host[1]}" if host else ""
     return (
         f"git could not fetch a repository{place}. Check its URL and ref, the network and proxy, "

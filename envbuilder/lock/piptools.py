@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -93,7 +94,9 @@ class PipToolsResolver:
             if result.ok:
                 return compiled.parse_pins((folder / compiled.OUTPUT).read_text("utf-8"), spec)
         said = _without_traceback(result.stderr)
-        if re.search(_NO_NETWORK, result.stderr) or remedies.for_git(result.stderr):
+        if remedies.for_git(said):
+            raise index_failure(replace(result, stderr=said), self._settings)
+        if re.search(_NO_NETWORK, result.stderr):
             raise index_failure(result, self._settings)
         if re.search(_NO_SOLUTION, result.stderr):
             # pip does not say when a release is missing only because of the Python.

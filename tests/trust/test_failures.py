@@ -2,7 +2,9 @@
 
 import pytest
 
+from tests.create.test_backends import with_dependencies
 from tests.support.server import closed_port_url
+from tests.support.torch import installed_wheel
 from tests.support.wheels import wheel
 
 pytestmark = pytest.mark.slow
@@ -13,7 +15,8 @@ def resolved(run):
 
 
 def test_403_in_a_version_is_no_refusal(shop):
-    shop.server.add(wheel("stubs", "2.31.0.20240403", requires=["net>=2"]))
+    for version in ("2.30", "2.31.0.20240403", "2.32"):
+        shop.server.add(wheel("stubs", version, requires=["net>=2"]))
     shop.server.add(wheel("net", "1.0"), wheel("net", "2.0"))
     shop.require("stubs==2.31.0.20240403", "net<2")
 
@@ -47,6 +50,20 @@ def test_an_extra_index_that_answers_401_is_named(shop, other, line):
     assert run.code == 4
     assert f"{other.simple}/{line.partition('=')[0]}/ answered 401" in run.said
     assert "credentials" in run.said
+
+
+def test_pip_gives_the_same_causes(shop, other):
+    shop.server.add(*map(installed_wheel, set(with_dependencies("pip-tools"))))
+    other.credentials, url = "me:secret", closed_port_url()
+
+    shop.require(f"--extra-index-url {other.simple}", "private")
+    run = shop.run("lock", "--installer=pip")
+    assert (run.code, "answered 401" in run.said) == (4, True), run.said
+
+    shop.require(f"tool @ git+{url}/tool.git")
+    run = shop.run("lock", "--installer=pip", env={"GIT_ALLOW_PROTOCOL": "http"})
+    assert (run.code, f"repository on {url[7:]}" in run.said) == (4, True), run.said
+    assert 'File "' not in run.said
 
 
 def test_a_bucket_that_lacks_a_page_does_not_hide_a_bad_pin(shop, other):
