@@ -8,7 +8,11 @@ _USERINFO = re.compile(r"(?<=://)(?!git@[^/\s@]*(?:[/\s]|$))[^/\s]+@")
 _SECRET_QUERY = re.compile(
     r"(?i)([?&][\w-]*(?:token|key|secret|password|credential|auth|sig\w*)=)[^&#\s]+"
 )
-_CONDA_TOKEN = re.compile(r"(://[^/\s]+)/t/[\w-]{16,}(?=/)")
+_LONG_CONDA_TOKEN = re.compile(r"(://[^/\s]+)/t/[\w-]{16,}(?=/)")
+# conda takes any `/t/NAME` in a channel's URL for a token. Its errors may give only the path.
+_CHANNEL_URL = re.compile(r"""(?<!\+)https?://[^\s'"]+|/t/\S{1,500}/(?:noarch|linux-|osx-|win-)""")
+_PIP_URL = re.compile(r"/(?:simple|whl)(?![\w-])|\.(?:whl|zip|tar\.gz|git|html)\b|/t/[^/]+/$")
+_CONDA_TOKEN = re.compile(r"(?<!/)/t/[^/]*[^/.,:;)\]]")
 _SLASHED_PASSWORD = re.compile(r"(?<=://)[^/\s:@\[]+:(?!\d*/)[^\s@]+@")
 _SHORTEST_SECRET = 8
 _secrets: dict[str, str] = {}
@@ -28,7 +32,11 @@ def reveal(text: str) -> str:
 
 
 def redact(text: str, *, variables: bool = False) -> str:
-    """Remove the credentials from every URL. With `variables`, `?token=${NAME}` stays."""
+    """Remove the credentials from every URL.
+
+    With `variables` the URLs are requirements that must still work, so `?token=${NAME}` stays,
+    and so does a short folder under `/t/`.
+    """
 
     def masked(query: re.Match[str]) -> str:
         kept = variables and re.fullmatch(r"\$\{\w+\}", query[0].removeprefix(query[1]))
@@ -36,9 +44,13 @@ def redact(text: str, *, variables: bool = False) -> str:
 
     for value, placeholder in _secrets.items():
         text = text.replace(value, placeholder)
-    return _CONDA_TOKEN.sub(
-        r"\1", _SECRET_QUERY.sub(masked, _SLASHED_PASSWORD.sub("", _USERINFO.sub("", text)))
-    )
+    text = _SLASHED_PASSWORD.sub("", _USERINFO.sub("", text))
+    text = _LONG_CONDA_TOKEN.sub(r"\1", _SECRET_QUERY.sub(masked, text))
+    return text if variables else _CHANNEL_URL.sub(_without_token, text)
+
+
+def _without_token(url: re.Match[str]) -> str:
+    return url[0] if _PIP_URL.search(url[0]) else _CONDA_TOKEN.sub("", url[0])
 
 
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:

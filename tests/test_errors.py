@@ -17,6 +17,12 @@ from envbuilder.errors import InputError, did_you_mean, redact
             "https://host.test/?X-Amz-Credential=***&X-Amz-Signature=***",
         ),
         ("https://host.test/t/ab-0123456789abcdef/main/", "https://host.test/main/"),
+        ("https://host.test/t/x/main", "https://host.test/main"),
+        ("from https://host.test/conda/t/a.b_c.", "from https://host.test/conda."),
+        ("<http://host.test/t/<TOKEN>/main/noarch>", "<http://host.test/main/noarch>"),
+        ("[http://me:*****@host.test/t/*****/main]", "[http://host.test/main]"),
+        ("with url: /t/abc/main/linux-64/repodata.json", "with url: /main/linux-64/repodata.json"),
+        ("https://host.test/t/abc/simple-forge", "https://host.test/simple-forge"),
     ],
 )
 def test_credentials_are_removed(text, clean):
@@ -29,6 +35,10 @@ def test_credentials_are_removed(text, clean):
         "git+ssh://git@host.test/x.git@main",
         "https://host.test/x.whl#sha256=00ff",
         "https://host.test/t/torch/",
+        "https://host.test/t/team/simple",
+        "https://host.test/t/torch/torch-2.0-py3-none-any.whl",
+        "git+https://host.test/t/repository@v1",
+        "file:///home/t/project/wheels",
         "see https://host.test or write to me@host.test",
     ],
 )
@@ -40,6 +50,12 @@ def test_a_variable_that_stands_for_a_token_can_be_kept():
     url = "https://host.test/a?token=${TOK}&key=s3cret${MORE}"
 
     assert redact(url, variables=True) == "https://host.test/a?token=${TOK}&key=***"
+
+
+def test_a_requirement_under_a_short_folder_named_t_still_works():
+    url = "https://host.test/t/team/wheels"
+
+    assert redact(url, variables=True) == url
 
 
 def test_an_error_never_holds_credentials():
