@@ -1,21 +1,17 @@
-"""Fetching a program from conda-forge, with no conda installed.
+"""Fetching a program from conda-forge, with no conda installed."""
 
-py-rattler runs in a child process, which can be stopped and takes its memory with it.
-"""
-
-import asyncio
-import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
-from envbuilder import process
+from envbuilder import process, remedies
+from envbuilder.containment import Root
 from envbuilder.errors import InstallError
 from envbuilder.progress import Progress
 from envbuilder.settings import Settings
 
 _READY = ".envbuild-ready"
+_TOOL = "envbuilder.install.rattler_tool"
 
 
 def is_fetched(folder: Path) -> bool:
@@ -28,46 +24,31 @@ def fetch(spec: str, folder: Path, settings: Settings, progress: Progress) -> No
         return
     if settings.offline:
         raise InstallError(f"{spec} is not on this machine.", "Drop --offline to fetch it.")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_name(f"{folder.name}.lock")), progress.step(f"Fetching {spec}"):
+    parent = Root(folder.parent)
+    parent.make_folder()
+    with parent.file_lock(f"{folder.name}.lock"), progress.step(f"Fetching {spec}"):
         if is_fetched(folder):
             return
-        shutil.rmtree(folder, ignore_errors=True)
-        result = process.run(
-            [sys.executable, "-m", __name__, spec, folder, settings.cache_dir / "rattler"],
-            env={**settings.network_variables(), "ENVBUILD_CONDA_CHANNEL": settings.conda_channel},
-            cwd=Path(__file__).parents[2],
-        )
+        parent.remove(folder)
+        result = run_rattler("install", [spec, str(folder)], settings)
         if not result.ok:
-            shutil.rmtree(folder, ignore_errors=True)
+            parent.discard(folder)
             raise InstallError(
                 f"{spec} could not be fetched from {settings.conda_channel}:\n{result.tail(6)}",
-                "Install it yourself, or name a mirror with --conda-channel.",
+                remedies.for_disk(result.stderr)
+                or "Install it yourself, or name a mirror with --conda-channel.",
             )
-        (folder / _READY).touch()
+        parent.touch(folder / _READY)
 
 
-async def _install(spec: str, folder: Path, cache: Path, channel: str) -> None:
-    import rattler
-
-    records = await rattler.solve(
-        [channel],
-        [spec],
-        gateway=rattler.Gateway(cache_dir=cache / "repodata"),
-        virtual_packages=rattler.VirtualPackage.detect(),
+def run_rattler(command: str, arguments: Sequence[str], settings: Settings) -> process.Result:
+    """Run a command of `rattler_tool.py` against the configured channel."""
+    return process.run(
+        [sys.executable, "-m", _TOOL, command, settings.cache_dir / "rattler", *arguments],
+        env={
+            **settings.network_variables(),
+            "ENVBUILD_CONDA_CHANNEL": settings.conda_channel,
+            "ENVBUILD_OFFLINE": "1" if settings.offline else "",
+        },
+        cwd=Path(__file__).parents[2],
     )
-    await rattler.install(records, folder, cache_dir=cache / "packages", show_progress=False)
-
-
-if __name__ == "__main__":
-    import os
-
-    arguments = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
-    status = 0
-    try:
-        asyncio.run(_install(*arguments, os.environ["ENVBUILD_CONDA_CHANNEL"]))
-    except Exception as error:
-        sys.stderr.write(f"{error}\n")
-        sys.stderr.flush()
-        status = 1
-    os._exit(status)  # rattler's own threads can crash an interpreter that is shutting down.
