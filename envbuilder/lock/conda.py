@@ -1,8 +1,6 @@
 """Locking the conda side with conda-lock, so that conda and pip share no package."""
 
 import contextlib
-import sys
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +8,10 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from envbuilder import process
 from envbuilder.catalog.model import LINUX, LINUX_ARM, MACOS, WINDOWS
-from envbuilder.errors import InstallError, NoFitError
-from envbuilder.files import read_text
-from envbuilder.lock import conda_file, specs
+from envbuilder.errors import NoFitError, redact
+from envbuilder.lock import conda_file, conda_solver, specs
+from envbuilder.lock.conda_solver import shortened
 from envbuilder.lock.locking import leaving_sources_clean, resolve_plan, split
 from envbuilder.lock.model import (
     CondaLock,
@@ -34,24 +31,16 @@ from envbuilder.project import conda_names
 from envbuilder.project.model import Change, CondaDependency, Dependency
 from envbuilder.project.versions import translated
 from envbuilder.settings import Settings
-from envbuilder.templating import render
 
 SUBDIRS = {LINUX: "linux-64", LINUX_ARM: "linux-aarch64", WINDOWS: "win-64", MACOS: "osx-arm64"}
-_NO_NETWORK = (
-    "Download error",
-    "Could not resolve",
-    "CondaHTTPError",
-    "Subdir",
-    "UnavailableInvalid",
-)
 
 
 def conda_variables(settings: Settings) -> dict[str, str]:
-    """Settings that outrank the user's own conda configuration."""
+    """Return the settings that outrank the user's own conda configuration."""
     return {
         **settings.network_variables(),
         "CONDA_PKGS_DIRS": str(settings.cache_dir / "conda"),
-        "CONDA_CHANNELS": settings.conda_channel,
+        "CONDA_CHANNELS": redact(settings.conda_channel),
         **({"CONDA_OFFLINE": "true", "MAMBA_OFFLINE": "true"} if settings.offline else {}),
         **({"MAMBA_SSL_VERIFY": settings.cert} if settings.cert else {}),
     }
@@ -74,7 +63,7 @@ class CondaLocker:
     def lock(self, plan: Plan) -> tuple[Plan, Lock]:
         while True:
             resolution = resolve_plan(plan, self._resolver, self._settings, self._progress)
-            plan, conda = self._solve_or_relax(resolution.plan)
+            plan, conda = self._solve_or_refuse(resolution.plan)
             dragging = _needing_torch(plan, conda)
             if not dragging:
                 break
@@ -106,29 +95,50 @@ class CondaLocker:
                         "Move the packages that it names to one list, or use --backend venv.",
                     ) from conflict
                 pinned |= disputed
-                conda = self._solve(
-                    plan, [f"{name} {version}.*" for name, version in pinned.items()]
-                )
+                conda = self._solve_at(plan, pinned)
             else:
                 return agreed, conda
 
-    def _solve_or_relax(self, plan: Plan) -> tuple[Plan, CondaLock]:
+    def _solve_at(self, plan: Plan, versions: dict[str, str]) -> CondaLock:
+        try:
+            return self._solve(plan, [f"{name} {version}.*" for name, version in versions.items()])
+        except ConflictError as conflict:
+            raise NoFitError(
+                f"conda cannot supply the versions that pip needs:\n{shortened(conflict)}",
+                "Move the packages that it names to one list, or use --backend venv.",
+            ) from conflict
+
+    def _solve_or_refuse(self, plan: Plan) -> tuple[Plan, CondaLock]:
+        """Solve, with looser pins if the user allows. They are offered only once seen to work."""
+        try:
+            return plan, self._solve(plan, [])
+        except ConflictError as error:
+            conflict = error
+        refusal = f"The conda packages do not resolve on Python {plan.python}:\n"
+        try:
+            relaxed = self._relax(plan, conflict)
+        except ConflictError as lasting:
+            raise RefusedError(
+                f"{refusal}{shortened(lasting)}",
+                "Check the names, and that the channel has these packages for this Python.",
+            ) from lasting
+        if plan.question.wishes.relax:
+            return relaxed
+        hint = "Change those pins, or let --relax loosen them."
+        raise RefusedError(f"{refusal}{shortened(conflict)}", hint, ("--relax",))
+
+    def _relax(self, plan: Plan, conflict: ConflictError) -> tuple[Plan, CondaLock]:
+        """Drop the pins that the solver blames, one at a time, until it succeeds."""
         while True:
+            pins = {str(canonicalize_name(d.name)): d for d in plan.project.conda if d.version}
+            blamed = next((pins[name] for name in conflict.names if name in pins), None)
+            if not blamed:
+                raise conflict
+            plan = _unpinned(plan, blamed)
             try:
                 return plan, self._solve(plan, [])
-            except RefusedError as refusal:
-                words = ConflictError(refusal.message).names
-                pins = [d for d in plan.project.conda if d.version]
-                named = [d for word in words for d in pins if canonicalize_name(d.name) == word]
-                if not plan.question.wishes.relax or not named:
-                    raise
-                conda = tuple(
-                    replace(d, version="") if d is named[0] else d for d in plan.project.conda
-                )
-                text, why = f"{named[0].name} {named[0].version}", "conda-forge cannot meet the pin"
-                change = Change(named[0].origin, "rewritten", text, f"now any version, since {why}")
-                project = replace(plan.project, conda=conda)
-                plan = replace(plan, project=project, changes=(*plan.changes, change))
+            except ConflictError as error:
+                conflict = error
 
     def _solve(self, plan: Plan, more: list[str]) -> CondaLock:
         """An earlier lock stands if nothing has changed; else the packages named stay put."""
@@ -139,47 +149,29 @@ class CondaLocker:
             if old.specs == asked and not any(moving & {p.name} for p in old.packages):
                 return old
             same = {spec.split()[0] for spec in asked if spec in old.specs} - moving
-            with contextlib.suppress(RefusedError):
+            with contextlib.suppress(ConflictError):
                 return self._run(
                     plan, asked, [f"{p.name} =={p.version}" for p in old.packages if p.name in same]
                 )
         return self._run(plan, asked, more)
 
     def _run(self, plan: Plan, asked: tuple[str, ...], more: list[str]) -> CondaLock:
-        target, settings = specs.target_of(plan), self._settings
-        subdir = SUBDIRS[target.platform]
-        with tempfile.TemporaryDirectory(prefix="envbuild-") as name:
-            folder = Path(name)
-            files = {
-                "environment.yml": render(
-                    "spec/environment.yml",
-                    channel=settings.conda_channel,
-                    platform=subdir,
-                    specs=_merged([*asked, *more]),
-                ),
-                # Left to itself, conda-lock assumes CUDA 11.4 and downloads a name mapping.
-                "virtual.yml": render(
-                    "spec/virtual-packages.yml", platform=subdir, packages=_virtual(plan, target)
-                ),
-                "names.json": "{}",
-            }
-            for file, text in files.items():
-                (folder / file).write_text(text, encoding="utf-8")
-            result = process.run(
-                [
-                    *(sys.executable, "-m", "conda_lock", "lock", "--file=environment.yml"),
-                    *("--virtual-package-spec=virtual.yml", f"--conda={self._program}"),
-                    f"--pypi_to_conda_lookup_file=file://{folder / 'names.json'}",
-                ],
-                env=conda_variables(settings),
-                cwd=folder,
-                on_line=self._progress.detail,
-            )
-            if not result.ok:
-                raise _failure(result, plan)
-            return conda_file.parse(
-                read_text(folder / "conda-lock.yml"), asked, "conda-lock's output"
-            )
+        target = specs.target_of(plan)
+        subdir, virtual = SUBDIRS[target.platform], _virtual(plan, target)
+        wanted = _merged([*asked, *more])
+        self._progress.detail(f"Solving for {subdir}: {', '.join(wanted)}")
+        variables = conda_variables(self._settings)
+        text = conda_solver.solve(self._program, wanted, subdir, virtual, self._settings, variables)
+        return conda_file.parse(text, asked, "conda-lock's output")
+
+
+def _unpinned(plan: Plan, pin: CondaDependency) -> Plan:
+    conda = tuple(replace(d, version="") if d is pin else d for d in plan.project.conda)
+    reason = "now any version, since conda-forge cannot meet the pin"
+    change = Change(pin.origin, "rewritten", f"{pin.name} {pin.version}", reason)
+    return replace(
+        plan, project=replace(plan.project, conda=conda), changes=(*plan.changes, change)
+    )
 
 
 def _merged(conda_specs: list[str]) -> list[str]:
@@ -201,21 +193,6 @@ def _virtual(plan: Plan, target: Target) -> dict[str, str]:
     if plan.build.accelerator == "cuda" and plan.question.gpus:
         packages["__cuda"] = ".".join(map(str, plan.build.toolkit))
     return packages
-
-
-def _failure(result: process.Result, plan: Plan) -> InstallError | NoFitError:
-    said = result.stdout + result.stderr
-    said = said.partition("Traceback")[0].strip() or result.tail()
-    summary = "\n".join(line[:300] for line in said.splitlines()[:30])
-    if any(sign in said for sign in _NO_NETWORK) or "Could not lock" not in said:
-        return InstallError(
-            f"conda-lock failed:\n{summary}",
-            "Check the network, or name a mirror with --conda-channel.",
-        )
-    message = f"The conda packages do not resolve on Python {plan.python}:\n{summary}"
-    if plan.question.wishes.relax:
-        return RefusedError(message, "Check that the channel has these packages.")
-    return RefusedError(message, "Change those pins, or let --relax loosen them.", ("--relax",))
 
 
 def _python_packages(conda: CondaLock) -> dict[str, CondaPackage]:

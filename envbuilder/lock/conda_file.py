@@ -1,17 +1,22 @@
-"""Reading a conda-lock file."""
+"""Reading a conda-lock file, and the addresses in it."""
 
 import re
+from urllib.parse import unquote
 
-from envbuilder.errors import InputError
+import yaml
+
+from envbuilder.errors import InputError, redact
 from envbuilder.files import parse_yaml
 from envbuilder.lock.model import CondaLock, CondaPackage
 from envbuilder.shapes import shaped
 
 _REMEDY = "Make it again with `envbuild lock`."
+# It names a file in the cache too. Only what conda allows in a version may be percent-encoded.
+_ARCHIVE = r"\w(?:[\w.+!=-]|%21|%2[Bb]|%3[Dd])*\.(?:conda|tar\.bz2)"
 _PACKAGE = {
     "name": str,
     "version": str,
-    "url": re.compile(r"\w+://[^\s\0\ud800-\udfff]+"),
+    "url": re.compile(rf"\w+://[^\s\0\ud800-\udfff]*/[\w.-]+/{_ARCHIVE}"),
     "hash": {"md5": re.compile("[0-9a-f]{32}")},
     "dependencies": dict,
 }
@@ -27,3 +32,28 @@ def parse(text: str, specs: tuple[str, ...], origin: object) -> CondaLock:
         for p in document["package"]
     )
     return CondaLock(text, packages, specs)
+
+
+def archive_name(package: CondaPackage) -> str:
+    return unquote(package.url.rpartition("/")[2])
+
+
+def plain_url(url: str) -> str:
+    """Return the URL as conda matches it with its cache: no credentials, and the name decoded."""
+    folder, _, archive = redact(url).rpartition("/")
+    return f"{folder}/{unquote(archive)}"
+
+
+def url_in(channel: str, url: str) -> str:
+    """Return the address of the same package in another channel."""
+    _, subdir, archive = url.rsplit("/", 2)
+    return f"{channel}/{subdir}/{archive}"
+
+
+def with_channel(text: str, channel: str) -> str:
+    """Return conda-lock's output with this as its channel, and every package's."""
+    document = yaml.safe_load(text)
+    document["metadata"]["channels"] = [{"url": channel, "used_env_vars": []}]
+    for package in document["package"]:
+        package["url"] = url_in(channel, package["url"])
+    return yaml.safe_dump(document, sort_keys=False)
