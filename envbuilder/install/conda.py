@@ -5,13 +5,14 @@ import re
 import shlex
 import shutil
 import sys
-import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envbuilder import process
+from envbuilder import process, remedies
+from envbuilder.containment import Root
 from envbuilder.errors import InputError, InstallError
 from envbuilder.install import conda_forge
+from envbuilder.install.conda_cache import PackageCache, Supply
 from envbuilder.install.failures import check
 from envbuilder.lock.conda import conda_variables
 from envbuilder.lock.model import CondaLock
@@ -22,6 +23,8 @@ from envbuilder.templating import render
 
 _INFO = {"envs_dirs?": [SYSTEM_TEXT], "envs directories?": [SYSTEM_TEXT]}
 
+_FULL_DISK_BYTES = 2**20
+
 
 @dataclass(frozen=True)
 class Conda:
@@ -29,47 +32,74 @@ class Conda:
     fetched: bool = False
 
     def create(self, lock: CondaLock, prefix: Path, settings: Settings, progress: Progress) -> None:
+        self._check_prefix(prefix)
         # `create` insists on a folder that does not exist, and this one holds the old environment.
-        (prefix / "conda-meta").mkdir()
-        (prefix / "conda-meta" / "history").touch()
-        with tempfile.TemporaryDirectory(prefix="envbuild-") as folder:
-            explicit = Path(folder, "explicit.txt")
-            explicit.write_text(
-                render("lock/explicit.txt", packages=lock.packages), encoding="utf-8"
+        Root(prefix).write_text("conda-meta/history", "")
+        cache = PackageCache(settings, progress)
+        with cache.holding(lock.packages) as supplies, Root.temporary() as temporary:
+            packages = [replace(supply.package, url=supply.url) for supply in supplies]
+            explicit = temporary.write_text(
+                "explicit.txt", render("lock/explicit.txt", packages=packages)
             )
+            offline = ["--offline"] if all(supply.cached for supply in supplies) else []
+            arguments = ["--yes", *offline, "--prefix", str(prefix), "--file", str(explicit)]
             result = process.run(
-                [
-                    self.program,
-                    "install",
-                    "--yes",
-                    "--quiet",
-                    "--prefix",
-                    prefix,
-                    "--file",
-                    explicit,
-                ],
+                [self.program, "install", *arguments],
                 env=conda_variables(settings),
                 on_line=progress.detail,
             )
-        check(result, "Creating the conda environment")
+        if not result.ok:
+            raise _failure(result, supplies, settings)
+
+    def _check_prefix(self, prefix: Path) -> None:
+        hint = "Name another folder with --prefix, or use --backend venv."
+        if os.name == "posix" and (quote := re.search(r"""['"\\]""", str(prefix))):
+            raise InputError(
+                f"conda writes {prefix} into Python's own source, which the {quote[0]} breaks.",
+                hint,
+            )
+        if self.program.stem == "conda" and os.path.expandvars(prefix) != str(prefix):
+            raise InputError(f"conda would expand the variable in {prefix}.", hint)
 
     def activation(self, prefix: Path, name: str | None) -> str:
-        if self.fetched and sys.platform != "win32":
-            program, folder = shlex.quote(str(self.program)), shlex.quote(str(prefix))
+        """Return a command that activates the environment in the user's shell."""
+        command = self.program.stem
+        if sys.platform == "win32":
+            return f"{command} activate " + (name or f'"{prefix}"')
+        folder = shlex.quote(str(prefix))
+        if re.search(r"[$`]", str(prefix)):  # conda's own activation would let these expand.
+            return (
+                f'export CONDA_PREFIX={folder} && export PATH="$CONDA_PREFIX/bin:$PATH" && '
+                'for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do . "$script"; done'
+            )
+        # `micromamba activate` is a function of the shell's set-up, which sets this variable too.
+        if self.fetched or (command == "micromamba" and not os.environ.get("MAMBA_EXE")):
+            program = shlex.quote(str(self.program))
             return f'eval "$({program} shell activate --shell bash --prefix {folder})"'
-        return f"{self.program.stem} activate {name or shlex.quote(str(prefix))}"
+        return f"{command} activate {name or folder}"
+
+
+def _failure(result: process.Result, supplies: list[Supply], settings: Settings) -> InstallError:
+    said = result.tail(12)
+    if shutil.disk_usage(settings.cache_dir).free < _FULL_DISK_BYTES:
+        said = f"No space left in {settings.cache_dir}."  # micromamba says only "Write failed".
+    hint = remedies.for_disk(f"{said}\n{result.stderr}")
+    denials = [supply.denial for supply in supplies if supply.denial]
+    if denials and not hint:
+        return denials[0]
+    return InstallError(
+        f"Creating the conda environment failed:\n{said}",
+        hint or "Check the free space, and try again. If it lasts, run `envbuild cache clean`.",
+    )
 
 
 def own_conda() -> Conda | None:
-    """conda comes first, since `--name` must put an environment where conda looks."""
-    found = (
-        os.environ.get("CONDA_EXE"),
-        shutil.which("conda"),
-        os.environ.get("MAMBA_EXE"),
-        shutil.which("mamba"),
-        shutil.which("micromamba"),
-    )
-    return next((Conda(Path(path)) for path in found if path and Path(path).is_file()), None)
+    """Find the user's program. conda comes first, since `--name` must go where conda looks."""
+    named = os.environ.get("CONDA_EXE"), "conda", os.environ.get("MAMBA_EXE"), "mamba", "micromamba"
+    for name in named:
+        if name and (program := shutil.which(name)):
+            return Conda(Path(program).absolute())
+    return None
 
 
 def get_conda(settings: Settings, progress: Progress) -> Conda:
@@ -82,7 +112,7 @@ def get_conda(settings: Settings, progress: Progress) -> Conda:
 
 
 def named_prefix(name: str) -> Path:
-    """Where `conda activate NAME` looks first, among the folders that may be written to."""
+    """Return where `conda activate NAME` looks first, among the folders that may be written to."""
     if name in ("base", "root") or not re.fullmatch(r"\w[\w.+-]*", name):
         raise InputError(
             f"{name!r} cannot name a conda environment.", "Use letters, digits, `.`, `_` and `-`."
@@ -105,8 +135,11 @@ def named_prefix(name: str) -> Path:
             ) from error
         folders = list(map(Path, info.get("envs_dirs") or info.get("envs directories") or ()))
     folders.append(Path.home() / ".conda" / "envs")
-    existing = (folder for folder in folders if (folder / name).exists())
-    writable = (
-        f for f in folders if os.access(next(p for p in (f, *f.parents) if p.exists()), os.W_OK)
-    )
-    return (next(existing, None) or next(writable, folders[-1])) / name
+    existing = [folder for folder in folders if os.access(folder / name, os.F_OK)]
+    writable = [folder for folder in folders if _can_be_written(folder)]
+    return (existing or writable or folders[-1:])[0] / name
+
+
+def _can_be_written(folder: Path) -> bool:
+    existing = (path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
+    return os.access(next(existing, folder), os.W_OK)
