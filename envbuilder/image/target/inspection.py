@@ -17,7 +17,7 @@ def inspect(report: dict[str, Any]) -> None:
         {"name": name, "device": target, "status": "passed" if passed else "failed", "detail": text}
         for name, target, passed, text in judge(Path(report["facts"]["site_packages"]))
     ]
-    report["checks"] += checks
+    report["checks"] += [dict(check, problem=None) for check in checks]
     report["verdict"] = "failed" if any(c["status"] == "failed" for c in checks) else "inspected"
 
 

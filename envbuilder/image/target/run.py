@@ -26,7 +26,7 @@ def main(stage: str, destination: str) -> int:
     except ValueError:
         fate = f"crashed or hung (exit status {probe.returncode})"
         check = {"name": "probe", "device": device, "status": "failed", "detail": fate}
-        report = {"schema": 1, "verdict": "failed", "checks": [check]}
+        report = {"schema": 1, "verdict": "failed", "checks": [dict(check, problem="crash")]}
     inspection = HERE.parent / "inspection" / "run.py"
     if report["verdict"] == "cpu-verified" and inspection.exists():
         runpy.run_path(str(inspection))["inspect"](report)
