@@ -31,11 +31,12 @@ def reveal(text: str) -> str:
     return text
 
 
-def redact(text: str, *, variables: bool = False) -> str:
+def redact(text: str, *, variables: bool = False, short_tokens: bool = True) -> str:
     """Remove the credentials from every URL.
 
     With `variables` the URLs are requirements that must still work, so `?token=${NAME}` stays,
-    and so does a short folder under `/t/`.
+    and so does a short folder under `/t/`. Without `short_tokens` only that folder stays, as it
+    does in the text that stored locks have the digest of.
     """
 
     def masked(query: re.Match[str]) -> str:
@@ -46,7 +47,7 @@ def redact(text: str, *, variables: bool = False) -> str:
         text = text.replace(value, placeholder)
     text = _SLASHED_PASSWORD.sub("", _USERINFO.sub("", text))
     text = _LONG_CONDA_TOKEN.sub(r"\1", _SECRET_QUERY.sub(masked, text))
-    return text if variables else _CHANNEL_URL.sub(_without_token, text)
+    return _CHANNEL_URL.sub(_without_token, text) if short_tokens and not variables else text
 
 
 def _without_token(url: re.Match[str]) -> str:

@@ -20,6 +20,8 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The tests run the last release from its commit.
       - name: Make room for real environments
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: .ci/run

@@ -39,7 +39,7 @@ def inputs_digest(project: Project) -> str:
         "python": str(to_minor_level(union.alternatives[-1]) if union else project.python),
         "links": [_link_parts(link, project) for link in project.links],
     }
-    return digest(redact(json.dumps(inputs)))
+    return digest(redact(json.dumps(inputs), short_tokens=False))
 
 
 def _link_parts(link: Link, project: Project) -> list[object]:
@@ -73,7 +73,7 @@ def _metadata(url: str, project: Project) -> Iterator[str]:
         json.dumps([dependency.origin.file, *_parts(dependency, project)])
         for dependency in (*_declared(folder), *_mentioned(folder))
     }
-    yield from sorted(digest(redact(text)) for text in included)
+    yield from sorted(digest(redact(text, short_tokens=False)) for text in included)
 
 
 def _declared(folder: Path) -> list[Dependency]:

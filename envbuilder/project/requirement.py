@@ -117,7 +117,9 @@ def _repaired(text: str, line: Line) -> Requirement:
     if requirement := _parsed(head + separator + marker if marker.strip() else head):
         return requirement
     hint = "Write a name and a version, such as numpy>=1.24."
-    if spaced := re.fullmatch(rf"({_NAME})[\s:]+v?(\d[\w.+]*)", line.text):
+    if "\ufffd" in line.text or re.match(r"[^\0-\x7f]", line.text):
+        hint = "If the line looks right in your editor, its encoding was misread: save it as UTF-8."
+    elif spaced := re.fullmatch(rf"({_NAME})[\s:]+v?(\d[\w.+]*)", line.text):
         hint = f"Did you mean {spaced[1]}=={spaced[2]}?"
     elif re.match(r"(pip3?|conda|python3?|uv)\s", line.text):
         hint = "List the packages, one on each line, without the command that installs them."

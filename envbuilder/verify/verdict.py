@@ -10,7 +10,7 @@ from envbuilder.machine.model import Access, Gpu, Machine
 from envbuilder.machine.visibility import amd_order
 from envbuilder.plan import rules
 from envbuilder.progress import Progress
-from envbuilder.verify.inspection import inspect, inspect_packages, installed_build
+from envbuilder.verify.inspection import inspect, inspect_packages, inspect_system, installed_build
 from envbuilder.verify.integrity import check_integrity
 from envbuilder.verify.libraries import gpu_libraries
 from envbuilder.verify.limits import has_limit, shows_limit
@@ -30,10 +30,12 @@ def verify_subject(
     progress: Progress,
     *,
     described: bool,
+    machines: Sequence[Machine] = (),
 ) -> Report:
     """Run on the `wanted` GPUs if they are here, and inspect for those that are not.
 
-    `described` is false when the user means this machine, as it is.
+    `described` is false when the user means this machine, as it is. `machines` are those that
+    the user described, which need not have a GPU.
     """
     local = here.deciding_gpus(wanted[0][1].vendor) if wanted else ()
     present = [(m, gpu) for m, gpu in wanted if _is_here(m, gpu, here, local, catalog)]
@@ -52,6 +54,7 @@ def verify_subject(
         ran_on = present if runnable and not report.found_no_free_gpu else []
         elsewhere = [pair for pair in wanted if pair not in ran_on]
         inspected = inspect(report.facts, elsewhere, here.platform, catalog)
+        inspected += inspect_system(report.facts, [*machines, *(m for m, _ in ran_on)])
         integrity = check_integrity(subject, report.facts)
 
     checks = tuple(dict.fromkeys((*report.checks, *integrity, *inspected)))

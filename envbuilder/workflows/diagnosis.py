@@ -44,9 +44,15 @@ def examine(
     subject = live.as_the_user_runs_it(verification.subject_of(python, record, time_limit))
     wanted, described = verification.gpus_to_verify(context, description, record)
     report = verify_subject(
-        subject, context.here, wanted, context.catalog, context.progress, described=described
+        subject,
+        context.here,
+        wanted,
+        context.catalog,
+        context.progress,
+        described=described,
+        machines=context.machines(description) if description else (),
     )
-    evidence = live.read_report(report, _machines(context, wanted, described))
+    evidence = live.read_report(report, _machines(context, description, wanted, described))
     with context.progress.step("Looking at the packages and libraries"):
         evidence = live.add_environment(evidence, subject, record)
     return diagnose(evidence, context.catalog, context.settings.torch_index)
@@ -72,7 +78,7 @@ def explain_verification(
     """Of the environment as `verify` ran it, without running the checks again."""
     record = _record(verification.locate(python)[1])
     wanted, described = verification.gpus_to_verify(context, description, record)
-    evidence = live.read_report(report, _machines(context, wanted, described))
+    evidence = live.read_report(report, _machines(context, description, wanted, described))
     subject = verification.subject_of(python, record, time_limit)
     with contextlib.suppress(InputError):  # The report already says that Python does not start.
         evidence = live.add_environment(evidence, subject, record)
@@ -94,12 +100,13 @@ def _record(prefix: Path) -> Record | None:
 
 
 def _machines(
-    context: Context, wanted: list[tuple[Machine, Gpu]], described: bool
+    context: Context, description: Description, wanted: list[tuple[Machine, Gpu]], described: bool
 ) -> tuple[Machine, ...]:
     if wanted:
         return tuple({id(machine): machine for machine, _ in wanted}.values())
     # Where the CPU alone was asked for, nothing about a GPU is a fault.
-    return (replace(context.here, gpus=(), access=Access.READY) if described else context.here,)
+    machines = context.machines(description) if description else (context.here,)
+    return tuple(replace(m, gpus=(), access=Access.READY) if described else m for m in machines)
 
 
 def _described(evidence: Evidence, flags: Description, context: Context) -> Evidence:

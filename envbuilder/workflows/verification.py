@@ -41,7 +41,13 @@ def verify(
     subject = subject_of(python, record, time_limit)
     wanted, described = gpus_to_verify(context, description, record)
     report = verify_subject(
-        subject, context.here, wanted, context.catalog, context.progress, described=described
+        subject,
+        context.here,
+        wanted,
+        context.catalog,
+        context.progress,
+        described=described,
+        machines=context.machines(description) if description else (),
     )
     report = replace(report, notes=(*report.notes, *notes, *_folder_notes(prefix, record)))
     # A question about another machine leaves the record as it is, and so does a read-only folder.

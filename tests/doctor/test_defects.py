@@ -128,3 +128,14 @@ def test_such_a_defect_does_not_hide_another_failure(catalog, kind):
     unexplained = findings(catalog, defect, other)[1]
 
     assert unexplained.evidence == ("matrix product on cpu: out of cheese",)
+
+
+@pytest.mark.parametrize("flags", [(), ("--gpu", "none")])
+def test_an_older_glibc_fails_with_no_gpu_described(whole, flags):
+    whole.install(wheel("tables", "1.0", tag="py3-none-manylinux_2_28_x86_64"))
+
+    run = envbuild("verify", whole.prefix, "--glibc", "2.17", "--json", *flags, env=whole.env)
+
+    (finding,) = faults(run)
+    assert (run.code, finding["cause"]) == (5, "glibc_too_old")
+    assert "tables needs 2.28" in finding["evidence"][0]
