@@ -59,7 +59,7 @@ def build(session):
     session.run("python", "-m", "build", "--installer=uv", silent=True)
     (wheel,) = Path("dist").resolve().glob("*.whl")
     session.run("uv", "pip", "install", "--quiet", "--reinstall-package=envbuilder", str(wheel))
-    rendering = "from envbuilder.templating import render; render('guard/pip.conf', url='')"
+    rendering = "from envbuilder.util.templating import render; render('guard/pip.conf', url='')"
     with tempfile.TemporaryDirectory() as outside, session.chdir(outside):
         session.run("envbuild", "plan", "yolov5", "--gpu=t4", "--locked", silent=True)
         session.run("python", "-c", rendering)

@@ -19,14 +19,14 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from envbuilder.files import remove, shipped_folder
-from envbuilder.install.pythons import Pythons
-from envbuilder.lock.piptools import venv_python
-from envbuilder.process import clean_environment
-from envbuilder.progress import Progress
-from envbuilder.verify.runner import Subject
-from envbuilder.verify.verdict import verify_subject
-from envbuilder.workflows.planning import Request, prepare
+from envbuilder.commands.session import Request, prepare
+from envbuilder.tools.pip import venv_python
+from envbuilder.tools.pythons import Pythons
+from envbuilder.util.files import remove, shipped_folder
+from envbuilder.util.process import clean_environment
+from envbuilder.util.progress import Progress
+from envbuilder.verify.runner import ProbeJob
+from envbuilder.verify.verdict import run_verification
 
 # envbuild's command line, which on leaving says the most memory that its own process had.
 MEASURED = """
@@ -41,8 +41,8 @@ QUICK = ("--help", "detect", "plan yolov5")
 class Bench:
     def __init__(self, folder):
         self.folder, self.cache = folder, folder / "cache"
-        self.task = prepare(Request("yolov5", flags={"torch-index": "pypi"}), Progress(), folder)
-        self.plan, settings = self.task.plan(), self.task.context.settings
+        self.session = prepare(Request("yolov5", flags={"torch-index": "pypi"}), Progress(), folder)
+        self.plan, settings = self.session.plan(), self.session.context.settings
         self.python = Pythons(settings, Progress(), ensurepip=True).get(self.plan.python)
         mirror = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX") if settings.index_url else ()
         self.variables = {
@@ -86,10 +86,10 @@ class Bench:
             install = python, "-m", "pip", "install"
         self.run(*install, f"torch=={self.plan.build.torch}", "torchvision")
         self.run(*install, *(str(d.requirement) for d in self.plan.project.dependencies))
-        context, subject = self.task.context, Subject(python, smoke=self.plan.project.recipe.smoke)
-        gpus = self.plan.question.gpus
-        report = verify_subject(
-            subject, context.here, gpus, context.catalog, Progress(), described=False
+        context, job = self.session.context, ProbeJob(python, smoke=self.plan.project.recipe.smoke)
+        gpus = self.plan.inputs.gpus
+        report = run_verification(
+            job, context.here, gpus, context.catalog, Progress(), described=False
         )
         assert not report.failures, report.failures
 
@@ -141,7 +141,7 @@ class Bench:
             return f"{tool} {seconds(other)}", f"{median[case] / median[other]:.2f}"
 
         rows = [
-            ("Case", "envbuild", "By hand", "Ratio", "Target"),
+            ("Case", "envbuild", "By hand", "Ratio", "WheelPlatform"),
             ("---",) * 5,
             ("Empty cache", seconds("cold"), *against("cold", "uv"), "1.0"),
             ("", "", *against("cold", "pip"), "0.35"),
@@ -165,7 +165,7 @@ def main():
         for _ in range(options.rounds):
             bench.round()
     processor = re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[1]
-    print(f"torch {bench.plan.build}, Python {bench.plan.python}, {bench.task.context.here}.")
+    print(f"torch {bench.plan.build}, Python {bench.plan.python}, {bench.session.context.here}.")
     print(f"{len(os.sched_getaffinity(0))} cores of {processor}. Medians of {options.rounds}.\n")
     print(bench.table())
 

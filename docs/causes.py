@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from envbuilder.doctor.knowledge import Cause, causes, families
+from envbuilder.doctor.messages import Cause, causes, families
 from envbuilder.doctor.rules.clues import LIKELY
 
 _TOP = """\

@@ -8,7 +8,7 @@ from envbuilder.catalog.model import LINUX
 from envbuilder.catalog.store import load_catalog
 from envbuilder.machine.drivers import with_assumptions
 from envbuilder.machine.model import Gpu, Machine
-from envbuilder.plan.model import Question, Wishes
+from envbuilder.plan.model import Overrides, PlanInputs
 from envbuilder.plan.ranking import rank
 from envbuilder.project.model import Project
 
@@ -20,7 +20,7 @@ def cells(catalog, capability):
     def candidates(driver, index=None):
         machine = Machine(LINUX, driver=driver, gpus=(Gpu("GPU", "nvidia", capability),))
         machines = (with_assumptions(machine, catalog),)
-        ranking = rank(Question(Project("any"), machines, Wishes(torch_index=index), catalog))
+        ranking = rank(PlanInputs(Project("any"), machines, Overrides(torch_index=index), catalog))
         return [candidate.build for candidate in ranking.candidates if not candidate.doubts]
 
     oldest = sorted(candidates(None), key=lambda build: build.torch)

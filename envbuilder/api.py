@@ -10,16 +10,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from envbuilder.errors import EnvbuildError, InputError, InstallError, NoFitError
-from envbuilder.machine.saved import machine_to_json
-from envbuilder.progress import Progress
-from envbuilder.remedies import as_install_errors
+from envbuilder.commands import create as creation
+from envbuilder.commands import verify as verification
+from envbuilder.commands.context import Context
+from envbuilder.commands.options import description, request
+from envbuilder.commands.plan import show_plan
+from envbuilder.machine.file import machine_to_json
+from envbuilder.util.errors import EnvbuildError, InputError, InstallError, NoFitError
+from envbuilder.util.hints import as_install_errors
+from envbuilder.util.progress import Progress
 from envbuilder.verify.runner import TIME_LIMIT
-from envbuilder.workflows import create as creation
-from envbuilder.workflows import verification
-from envbuilder.workflows.context import Context
-from envbuilder.workflows.options import description, request
-from envbuilder.workflows.plan import show_plan
 
 if sys.version_info >= (3, 11):
     from typing import Unpack

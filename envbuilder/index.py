@@ -21,10 +21,10 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 from requests.exceptions import ProxyError
 
-from envbuilder import remedies
-from envbuilder.errors import InstallError, UnreachableError
-from envbuilder.settings import Settings
-from envbuilder.threads import abandonable, check_cancelled
+from envbuilder.config.settings import Settings
+from envbuilder.util import hints
+from envbuilder.util.errors import InstallError, UnreachableError
+from envbuilder.util.threads import abandonable, check_cancelled
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -196,13 +196,13 @@ class Index:
                     said = f"{url} answered {response.status_code} {response.reason}."
                     hint = "Check the address and your credentials for it, or try again later."
                     kind = ForbiddenError if response.status_code == 403 else UnreachableError
-                    raise kind(said, remedies.for_network(said) or hint)
+                    raise kind(said, hints.for_network(said) or hint)
                 yield response
         except (OSError, urllib3.exceptions.HTTPError) as error:
             route = f" through the proxy {proxy}" if isinstance(error, ProxyError) else ""
             said = f"Cannot reach {url}{route}: {_root_cause(error)}."
             hint = "Check the network, proxy and certificates, or name a mirror."
-            raise UnreachableError(said, remedies.for_network(said) or hint) from error
+            raise UnreachableError(said, hints.for_network(said) or hint) from error
 
     @contextmanager
     def _parsing(self, response: requests.Response) -> Iterator[None]:

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from envbuilder.cli.completion import gpu_words
+from envbuilder.commands.context import Context
 from envbuilder.machine.names import match_gpu
-from envbuilder.progress import Progress
-from envbuilder.workflows.context import Context
+from envbuilder.util.progress import Progress
 
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 

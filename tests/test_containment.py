@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from envbuilder.containment import OutsideError, Root
-from envbuilder.errors import InputError
-from envbuilder.work_folder import WorkFolder
+from envbuilder.util.containment import OutsideError, Root
+from envbuilder.util.errors import InputError
+from envbuilder.util.work_folder import WorkFolder
 from tests.support.files import exact_state, write_text
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="links need privileges there")

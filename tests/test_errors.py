@@ -1,6 +1,6 @@
 import pytest
 
-from envbuilder.errors import InputError, did_you_mean, redact
+from envbuilder.util.errors import InputError, did_you_mean, redact
 
 
 @pytest.mark.parametrize(

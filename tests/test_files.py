@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from envbuilder import files
-from envbuilder.errors import InputError
 from envbuilder.project.readers.pip import logical_lines
+from envbuilder.util import files
+from envbuilder.util.errors import InputError
 
 TEXT = "torch  # café\nnumpy\n"
 

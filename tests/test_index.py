@@ -5,9 +5,9 @@ import pytest
 from packaging.tags import parse_tag
 from packaging.version import Version
 
-from envbuilder.errors import InstallError, UnreachableError
+from envbuilder.config.settings import load_settings
 from envbuilder.index import Index
-from envbuilder.settings import load_settings
+from envbuilder.util.errors import InstallError, UnreachableError
 from tests.catalog.indexes import break_off, ignore_ranges, noise
 from tests.support.server import IndexServer, closed_port_url
 from tests.support.wheels import Artifact, sdist, wheel

@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from envbuilder import process
-from envbuilder.errors import InstallError
+from envbuilder.util import process
+from envbuilder.util.errors import InstallError
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and named pipes")
 

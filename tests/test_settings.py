@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from envbuilder import settings
-from envbuilder.errors import InputError
-from envbuilder.installer_config import borrowed_settings
-from envbuilder.settings import load_settings
+from envbuilder.config import settings
+from envbuilder.config.settings import load_settings
+from envbuilder.config.tool_config import borrowed_settings
+from envbuilder.util.errors import InputError
 from tests.support.files import write_text
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses Unix's configuration files")

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from envbuilder.shapes import SYSTEM_TEXT, Either, Table, fits, shaped, shaped_json
+from envbuilder.util.shapes import SYSTEM_TEXT, Either, Table, fits, shaped, shaped_json
 
 SHAPE = {"n": int, "pair?": (str, bool), "rows?": [{"id": Either(None, re.compile(r"\d+"))}]}
 

@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from envbuilder import process
-from envbuilder.threads import Cancelled, Threads, abandonable
+from envbuilder.util import process
+from envbuilder.util.threads import Cancelled, Threads, abandonable
 
 
 def sleep_in_a_program(begun):
@@ -75,7 +75,7 @@ def test_a_call_that_cannot_be_stopped_is_left_behind():
 def test_threads_in_a_new_process_all_see_pythons_configuration():
     code = """
 import sys, sysconfig
-from envbuilder.threads import Threads
+from envbuilder.util.threads import Threads
 sys.setswitchinterval(1e-6)
 with Threads() as threads:
     print(threads.map(sysconfig.get_config_var, ["EXE"] * 8).count(None))

@@ -8,7 +8,7 @@ from datetime import date
 from packaging.tags import Tag
 from packaging.version import Version
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import LINUX, LINUX_ARM, MACOS, WINDOWS, dotted, numbers
 from envbuilder.index import File
 

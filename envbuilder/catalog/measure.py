@@ -11,9 +11,9 @@ from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 
 from envbuilder.catalog.model import RELEASE, VARIANT
-from envbuilder.containment import Root
-from envbuilder.errors import InstallError
 from envbuilder.gpucode import DamagedLibraryError, count_code, served_targets
+from envbuilder.util.containment import Root
+from envbuilder.util.errors import InstallError
 
 _REMEDY = "Try again later. If it lasts, upgrade envbuild: the wheels' layout may have changed."
 _GFX_LIST = re.compile(rb"(?<=\0)gfx[0-9a-f]+(?:[ ;]gfx[0-9a-f]+)+(?=\0)")

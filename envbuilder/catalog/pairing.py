@@ -6,7 +6,7 @@ from datetime import date
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.listing import Offer, offers
 from envbuilder.catalog.measure import Wheel
 from envbuilder.catalog.model import LINUX, Pair

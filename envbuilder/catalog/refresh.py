@@ -5,16 +5,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.listing import Offer, belongs_to, offers
 from envbuilder.catalog.model import VARIANT, Build, Pair
 from envbuilder.catalog.pairing import renewed_pairs
 from envbuilder.catalog.store import build_row, pair_row
 from envbuilder.catalog.survey import Survey
-from envbuilder.errors import UnreachableError
+from envbuilder.config.settings import PYPI, Settings
 from envbuilder.index import Index
-from envbuilder.progress import Progress
-from envbuilder.settings import PYPI, Settings
+from envbuilder.util.errors import UnreachableError
+from envbuilder.util.progress import Progress
 
 _FIELD_NAMES = {
     "index_version": "version on PyTorch's index",

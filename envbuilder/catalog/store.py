@@ -14,12 +14,12 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envbuilder.catalog.facts import DATA, Catalog
+from envbuilder.catalog.catalog import DATA, Catalog
 from envbuilder.catalog.model import PLATFORMS, RELEASE, VARIANT, Build, Pair
-from envbuilder.containment import Root
-from envbuilder.errors import InputError, InstallError
-from envbuilder.files import check_format, read_text, read_toml
-from envbuilder.shapes import fits
+from envbuilder.util.containment import Root
+from envbuilder.util.errors import InputError, InstallError
+from envbuilder.util.files import check_format, read_text, read_toml
+from envbuilder.util.shapes import fits
 
 FORMAT = 1
 _REMEDY = "Run `envbuild catalog reset` to go back to the catalog that envbuild ships with."

@@ -6,12 +6,12 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.listing import Offer, sorted_pythons
 from envbuilder.catalog.measure import Wheel
 from envbuilder.catalog.model import LINUX, Build
 from envbuilder.index import Index
-from envbuilder.progress import Progress
+from envbuilder.util.progress import Progress
 
 _SCANNED = "wheel-scan"
 _METADATA_READ = "wheel-metadata"

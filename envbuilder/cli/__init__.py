@@ -10,11 +10,12 @@ from typing import NoReturn
 
 import click
 
-from envbuilder import __version__, interrupts
+from envbuilder import __version__
 from envbuilder.cli import options
 from envbuilder.cli.output import Output, prepare_streams
-from envbuilder.errors import EnvbuildError, InputError, did_you_mean, redact
-from envbuilder.remedies import as_install_errors
+from envbuilder.util import interrupts
+from envbuilder.util.errors import EnvbuildError, InputError, did_you_mean, redact
+from envbuilder.util.hints import as_install_errors
 
 _COMMANDS = (
     *("create", "plan", "lock", "image", "verify", "doctor"),

@@ -70,7 +70,7 @@ def _free(output: Output, action: Callable[[Path], int]) -> None:
 
 
 def _folder() -> Path:
-    from envbuilder.settings import load_settings
+    from envbuilder.config.settings import load_settings
 
     return load_settings().cache_dir
 

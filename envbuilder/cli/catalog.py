@@ -22,7 +22,7 @@ def command() -> None:
 def show(output: Output) -> None:
     """Say how old the catalog is, and what it covers."""
     from envbuilder.catalog.store import staleness_hint
-    from envbuilder.workflows.context import Context
+    from envbuilder.commands.context import Context
 
     catalog = Context.load({}, output).catalog
     releases = sorted({build.torch for build in catalog.builds})
@@ -51,8 +51,8 @@ def show(output: Output) -> None:
 @click.pass_obj
 def refresh(output: Output, /, dry_run: bool, folder: Path | None, **given: Any) -> None:
     """Find new releases and variants on the indexes, and measure their GPU code."""
-    from envbuilder.workflows.catalog import refresh_catalog
-    from envbuilder.workflows.context import Context
+    from envbuilder.commands.catalog import refresh_catalog
+    from envbuilder.commands.context import Context
 
     context = Context.load(options.settings_flags(output, given), output)
     changes, saved = refresh_catalog(context, folder, save=not dry_run)
@@ -69,8 +69,8 @@ def refresh(output: Output, /, dry_run: bool, folder: Path | None, **given: Any)
 @click.pass_obj
 def reset(output: Output) -> None:
     """Go back to the catalog that envbuild ships with."""
-    from envbuilder.workflows.catalog import reset_catalog
-    from envbuilder.workflows.context import Context
+    from envbuilder.commands.catalog import reset_catalog
+    from envbuilder.commands.context import Context
 
     removed = reset_catalog(Context.load({}, output))
     said = "The saved catalog is removed." if removed else "There is no saved catalog."

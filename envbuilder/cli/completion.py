@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
-from envbuilder.errors import EnvbuildError
-from envbuilder.progress import Progress
+from envbuilder.util.errors import EnvbuildError
+from envbuilder.util.progress import Progress
 
 if TYPE_CHECKING:
-    from envbuilder.workflows.context import Context
+    from envbuilder.commands.context import Context
 
 
 @click.command("completion")
@@ -37,7 +37,7 @@ def _offering(
     words: Callable[["Context"], Iterable[str]],
 ) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     def complete(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-        from envbuilder.workflows.context import Context
+        from envbuilder.commands.context import Context
 
         try:
             offered = set(words(Context.load({}, Progress(), Path.cwd())))

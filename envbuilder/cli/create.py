@@ -31,7 +31,7 @@ def command(
     PROJECT is a folder, a dependency file, a git URL or a recipe. The environment goes to .venv in
     the project's folder, or to ./NAME-env for a recipe.
     """
-    from envbuilder.workflows.create import create
+    from envbuilder.commands.create import create
 
     outcome = create(options.request(output, given), output, prefix, name, rebuild=rebuild)
     document = outcome.to_json()

@@ -14,8 +14,8 @@ from envbuilder.cli.output import Output, wrap
 @click.pass_obj
 def command(output: Output) -> None:
     """Show this machine. With --json, write the file that --machine reads."""
-    from envbuilder.machine.saved import machine_to_json
-    from envbuilder.workflows.context import Context
+    from envbuilder.commands.context import Context
+    from envbuilder.machine.file import machine_to_json
 
     machine = machine_to_json(Context.load({}, output).here)
     output.result(machine, lambda: _lines(machine))

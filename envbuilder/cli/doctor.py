@@ -14,11 +14,11 @@ from envbuilder.cli import options
 from envbuilder.cli.findings import diagnosis_lines, finding_lines
 from envbuilder.cli.help import Sectioned
 from envbuilder.cli.output import Output, wrap
-from envbuilder.errors import InputError, redact
+from envbuilder.util.errors import InputError, redact
 
 if TYPE_CHECKING:
+    from envbuilder.commands.context import Context
     from envbuilder.doctor.diagnosis import Diagnosis
-    from envbuilder.workflows.context import Context
 
 _NOT_CURED = 5
 
@@ -42,9 +42,9 @@ def command(
     ENV is an environment's folder or its Python; by default the active one, or the one in this
     folder. With --log, only the text and the machine flags count.
     """
+    from envbuilder.commands.context import Context
+    from envbuilder.commands.doctor import diagnose_environment
     from envbuilder.doctor.markdown import to_markdown
-    from envbuilder.workflows.context import Context
-    from envbuilder.workflows.diagnosis import diagnose_environment
 
     if log is not None and (env or fix):
         raise InputError(
@@ -70,7 +70,7 @@ def command(
 
 
 def _read(context: "Context", log: str, given: dict[str, Any]) -> "Diagnosis":
-    from envbuilder.workflows.diagnosis import diagnose_text
+    from envbuilder.commands.doctor import diagnose_text
 
     if log == "-" and sys.stdin.isatty():
         end = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
@@ -93,8 +93,8 @@ def _own_names() -> Iterator[str]:
 
 
 def _fix(output: Output, context: "Context", before: "Diagnosis", given: dict[str, Any]) -> int:
+    from envbuilder.commands.doctor_fix import repair
     from envbuilder.doctor.treatment import ByHand, choose_treatment
-    from envbuilder.workflows.repair import repair
 
     def finish(status: str, lines: list[str], **more: Any) -> None:
         output.result({**document, "repair": {"status": status, **more}}, lambda: iter(lines))

@@ -35,11 +35,13 @@ def command(output: Output, /, folder: Path | None, **given: Any) -> None:
     PROJECT is a folder, a dependency file, a git URL or a recipe. Describe the target with
     --instance or --gpu.
     """
-    from envbuilder.image.model import Options
+    from envbuilder.commands.image import make_image
+    from envbuilder.image.model import ImageOptions
     from envbuilder.plan.document import plan_to_json
-    from envbuilder.workflows.image import make_image
 
-    wanted = Options(tuple(dict.fromkeys(given["formats"])), given["root"], given["archive_url"])
+    wanted = ImageOptions(
+        tuple(dict.fromkeys(given["formats"])), given["root"], given["archive_url"]
+    )
     outcome = make_image(options.request(output, given), wanted, output, folder)
     plan = plan_to_json(outcome.plan)
     document = {
@@ -57,7 +59,7 @@ def command(output: Output, /, folder: Path | None, **given: Any) -> None:
             yield from map(text.warning, plan["warnings"])
         else:
             yield ""
-            yield from text.plan_lines(plan, outcome.plan.question.machines_text)
+            yield from text.plan_lines(plan, outcome.plan.inputs.machines_text)
             yield ""
         if outcome.upload:
             yield wrap(f"Upload {outcome.upload} to the --archive-url before the machine boots.")

@@ -26,24 +26,24 @@ def command(output: Output, /, folder: Path | None, every: bool, check: bool, **
 
     Existing pins are kept where they still fit. Targets that come to the same build share a lock.
     """
-    from envbuilder.lock.shelf import Shelf
+    from envbuilder.commands import lock_check
+    from envbuilder.commands.lock import relock
+    from envbuilder.commands.lock_targets import unused_locks
+    from envbuilder.commands.places import default_output
+    from envbuilder.commands.session import prepare
+    from envbuilder.lockfile.store import LockStore
     from envbuilder.plan.document import plan_to_json
-    from envbuilder.workflows import lock_check
-    from envbuilder.workflows.locking import unused_locks
-    from envbuilder.workflows.places import default_output
-    from envbuilder.workflows.planning import prepare
-    from envbuilder.workflows.relock import relock
 
     if check and (given["upgrade"] or given["upgrade_package"]):
         raise click.UsageError("--check changes nothing, so it cannot upgrade.")
     output.offline = output.offline or check or None
     request = options.request(output, given)
-    task = prepare(request, output, Path.cwd(), machines=False)
-    shelf = Shelf.of(task.question.project, folder)
+    session = prepare(request, output, Path.cwd(), machines=False)
+    store = LockStore.of(session.inputs.project, folder)
     if check:
-        faults = lock_check.check(task, shelf, every=every)
+        faults = lock_check.check(session, store, every=every)
         stale, hints = [f.text for f in faults], list(dict.fromkeys(f.remedy for f in faults))
-        unused = unused_locks(task, shelf)
+        unused = unused_locks(session, store)
         closing = hints or ["The locks match their inputs."]
         output.result(
             {"schema": 1, "stale": stale, "hints": hints, "unused": list(map(str, unused))},
@@ -52,10 +52,10 @@ def command(output: Output, /, folder: Path | None, every: bool, check: bool, **
         return 1 if stale else 0
 
     if folder is None:
-        default_output(shelf.folder)
+        default_output(store.folder)
     upgrade = None if given["upgrade"] else frozenset(given["upgrade_package"])
-    results, removed = relock(task, shelf, upgrade, every=every)
-    unused = unused_locks(task, shelf)
+    results, removed = relock(session, store, upgrade, every=every)
+    unused = unused_locks(session, store)
     locks = [
         {
             "folder": str(written.folder),

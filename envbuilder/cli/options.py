@@ -11,8 +11,8 @@ from envbuilder.cli import completion
 from envbuilder.cli.output import Output
 
 if TYPE_CHECKING:
+    from envbuilder.commands.session import Request
     from envbuilder.machine.describe import Description
-    from envbuilder.workflows.planning import Request
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -145,18 +145,18 @@ locks = _group(
 
 
 def settings_flags(output: Output, given: dict[str, Any]) -> dict[str, object]:
-    from envbuilder.workflows import options
+    from envbuilder.commands import options
 
     return options.settings_flags(given | {"offline": output.offline})
 
 
 def description(given: dict[str, Any]) -> "Description":
-    from envbuilder.workflows import options
+    from envbuilder.commands import options
 
     return options.description(given)
 
 
 def request(output: Output, given: dict[str, Any]) -> "Request":
-    from envbuilder.workflows import options
+    from envbuilder.commands import options
 
     return options.request(given | {"offline": output.offline})

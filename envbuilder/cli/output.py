@@ -15,8 +15,8 @@ from typing import Any
 
 import click
 
-from envbuilder.errors import redact
-from envbuilder.progress import Progress
+from envbuilder.util.errors import redact
+from envbuilder.util.progress import Progress
 
 _WIDEST = 100
 _COMMAND = re.compile(r"`[^`]+`")

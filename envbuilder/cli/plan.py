@@ -25,13 +25,13 @@ def command(output: Output, /, explain: bool, resolve: bool, **given: Any) -> No
 
     PROJECT is a folder, a dependency file, a git URL or a recipe.
     """
-    from envbuilder.workflows.plan import show_plan
+    from envbuilder.commands.plan import show_plan
 
     request = options.request(output, given)
     plan, document = show_plan(request, output, explain=explain, resolve=resolve)
 
     def lines() -> Iterator[str]:
-        yield from text.plan_lines(document, plan.question.machines_text)
+        yield from text.plan_lines(document, plan.inputs.machines_text)
         if explain:
             yield from _explanation(plan)
         for phase in ("conda", "torch", "project") if resolve else ():

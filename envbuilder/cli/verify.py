@@ -26,8 +26,8 @@ def command(output: Output, /, env: Path | None, time_limit: float, **given: Any
     ENV is an environment's folder or its Python; by default the active one, or the one in this
     folder. For a GPU that is described and not here, the libraries are inspected instead.
     """
-    from envbuilder.workflows.context import Context
-    from envbuilder.workflows.verification import verify
+    from envbuilder.commands.context import Context
+    from envbuilder.commands.verify import verify
 
     context = Context.load(options.settings_flags(output, given), output, Path.cwd())
     report = verify(context, env, options.description(given), time_limit)

@@ -11,19 +11,19 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import WINDOWS, Build, numbers
+from envbuilder.config.settings import PYPI
 from envbuilder.doctor.evidence import Environment, Evidence, Torch
 from envbuilder.doctor.rules import packages
 from envbuilder.doctor.rules.clues import setting
-from envbuilder.errors import redact
 from envbuilder.machine.drivers import with_assumptions
 from envbuilder.machine.model import Access
-from envbuilder.plan.model import Plan, Question, Wishes
-from envbuilder.plan.planner import settle
+from envbuilder.plan.model import Overrides, Plan, PlanInputs
+from envbuilder.plan.planner import plan_for
 from envbuilder.plan.ranking import rank
 from envbuilder.project.model import Dependency, Origin, Project
-from envbuilder.settings import PYPI
+from envbuilder.util.errors import redact
 
 _FIRST_LABELLED_AUDIO = Version("1.10")
 
@@ -241,7 +241,7 @@ class Cures:
         evidence, catalog, torch = self._evidence, self._catalog, self._torch
         release = torch.version and Version(torch.version.base_version)
         names = [name for name in catalog.policy.family if evidence.package(name)]
-        question = Question(
+        inputs = PlanInputs(
             Project(
                 "doctor", dependencies=tuple(Dependency(Requirement(n), Origin(n)) for n in names)
             ),
@@ -249,7 +249,7 @@ class Cures:
                 with_assumptions(replace(machine, access=Access.READY), catalog)
                 for machine in evidence.machines
             ),
-            Wishes(
+            Overrides(
                 torch=SpecifierSet(f"=={release}") if release else None,
                 variant=variant,
                 python=python,
@@ -258,11 +258,11 @@ class Cures:
             catalog,
             loose_torch=release is not None,
         )
-        ranking = rank(question)
+        ranking = rank(inputs)
         same = [c for c in ranking.candidates if c.build.key[::2] == (release, torch.variant)]
         others = [candidate for candidate in ranking.candidates if candidate not in same]
         best = next(iter(same + others if keep else others), None)
-        return settle(question, ranking, best, best.pythons[0]) if best else None
+        return plan_for(inputs, ranking, best, best.pythons[0]) if best else None
 
     @cached_property
     def _torch(self) -> Torch:

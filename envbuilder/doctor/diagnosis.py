@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.doctor.cures import NEEDS_A_BUILD, Cure, Cures
 from envbuilder.doctor.evidence import Evidence
-from envbuilder.doctor.knowledge import Cause, Family, causes, families
+from envbuilder.doctor.messages import Cause, MessageGroup, causes, families
 from envbuilder.doctor.rules import RULES, places
 from envbuilder.doctor.rules.clues import CERTAIN, LIKELY, Acquittal, Clue
-from envbuilder.errors import redact
 from envbuilder.plan.model import Plan
+from envbuilder.util.errors import redact
 
 _MOST_EVIDENCE = 6
 _MOST_POSSIBLE = 4
@@ -128,7 +128,7 @@ def _counted(evidence: Evidence, *, vague: bool) -> Evidence:
     seen = evidence.messages
     expects_gpu = bool(evidence.gpus or evidence.driver) or "in-container" in seen
 
-    def counts(family: Family) -> bool:
+    def counts(family: MessageGroup) -> bool:
         overruled = any(other in seen for other in family.unless)
         return (
             not overruled and (vague or not family.vague) and (expects_gpu or not family.needs_gpu)
@@ -158,9 +158,9 @@ def _weigh(evidence: Evidence, catalog: Catalog) -> list[Clue]:
     # A message that a proven cause explains is no reason to suspect its other causes.
     explained = {n for n, weights in suspects.items() if proven & weights.keys()}
     explained.update(_symptoms(proven))
-    standing = {c.cause for c in conclusions if isinstance(c, Clue) and c.alone} | proven
-    standing |= {cause for name in suspects.keys() - explained for cause in suspects[name]}
-    clues = [clue for clue in clues if clue.alone >= LIKELY or clue.cause in standing]
+    existing = {c.cause for c in conclusions if isinstance(c, Clue) and c.alone} | proven
+    existing |= {cause for name in suspects.keys() - explained for cause in suspects[name]}
+    clues = [clue for clue in clues if clue.alone >= LIKELY or clue.cause in existing]
     shown = proven | {clue.cause for clue in clues}
     for name, weights in suspects.items():
         clues += [
@@ -223,7 +223,7 @@ def _finding(clues: list[Clue], evidence: Evidence, cures: Cures) -> Finding:
     if cure and cure.plan:
         plan = cure.plan
         advice += f" The choice is torch {plan.build} on Python {plan.python}, for a machine with "
-        advice += plan.question.machines_text
+        advice += plan.inputs.machines_text
         advice += " (assumed where the evidence is silent)." if _assumes(evidence, plan) else "."
     elif cause.code in NEEDS_A_BUILD and evidence.gpus:
         advice += " No other build on offer fits; `envbuild plan` on that machine says why."
@@ -234,6 +234,6 @@ def _finding(clues: list[Clue], evidence: Evidence, cures: Cures) -> Finding:
 
 
 def _assumes(evidence: Evidence, plan: Plan) -> bool:
-    machines = plan.question.machines
+    machines = plan.inputs.machines
     assumed = any(machine.sources.get("driver") == "assumed" for machine in machines)
     return assumed or not evidence.platform_known or not evidence.python

@@ -12,7 +12,7 @@ from typing import Literal
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envbuilder.lock.model import Pin
+from envbuilder.lockfile.model import Pin
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.plan.model import wanted_gpus
 from envbuilder.verify.defect import Defect, Kind

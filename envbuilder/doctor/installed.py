@@ -12,8 +12,8 @@ from packaging.requirements import Requirement
 
 from envbuilder.doctor.evidence import CondaRecord, Package, Torch, version_of
 from envbuilder.doctor.listings import package, variant_in
-from envbuilder.lock.model import Pin
-from envbuilder.shapes import shaped_json
+from envbuilder.lockfile.model import Pin
+from envbuilder.util.shapes import shaped_json
 
 CUDA_LIBRARY = re.compile(r"lib(cudnn|cublas|nvJitLink|nccl|cusparse|cusolver|cufft)\w*\.so\.\d+")
 _COMPILED = re.compile(r"\.(cpython-[^.]+\.so|abi3\.so|pyd)$|^_C\w*\.so$")

@@ -9,21 +9,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from envbuilder import process
 from envbuilder.doctor import installed
 from envbuilder.doctor.collector import MARK
 from envbuilder.doctor.evidence import Environment, Evidence, Torch, version_of
-from envbuilder.doctor.knowledge import find_messages
 from envbuilder.doctor.logs import plain_lines
-from envbuilder.errors import InputError
-from envbuilder.install.record import Record
-from envbuilder.lock.model import Pin
+from envbuilder.doctor.messages import find_messages
+from envbuilder.environment.record import Record
+from envbuilder.lockfile.model import Pin
 from envbuilder.machine.model import Access, Machine
-from envbuilder.shapes import DOTTED, SYSTEM_TEXT, Either, fits, shaped_json
+from envbuilder.util import process
+from envbuilder.util.errors import InputError
+from envbuilder.util.shapes import DOTTED, SYSTEM_TEXT, Either, fits, shaped_json
 from envbuilder.verify.inspection import installed_build
 from envbuilder.verify.probe import OPTIONAL
 from envbuilder.verify.report import Report
-from envbuilder.verify.runner import Subject
+from envbuilder.verify.runner import ProbeJob
 
 _COLLECTOR = Path(__file__).with_name("collector.py")
 _IMPORT_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE")
@@ -48,13 +48,13 @@ _LOCKED = {
 }
 
 
-def as_the_user_runs_it(subject: Subject) -> Subject:
+def as_the_user_runs_it(job: ProbeJob) -> ProbeJob:
     """With the variables that envbuild otherwise keeps from a child: they may be the fault."""
     variables = {name: os.environ[name] for name in _IMPORT_VARIABLES if os.environ.get(name)}
     if path := variables.get("PYTHONPATH"):  # The probe runs in another folder.
         entries = (str(Path(entry).absolute()) for entry in path.split(os.pathsep))
         variables["PYTHONPATH"] = os.pathsep.join(entries)
-    return replace(subject, variables={**subject.variables, **variables})
+    return replace(job, variables={**job.variables, **variables})
 
 
 def read_report(report: Report, machines: tuple[Machine, ...]) -> Evidence:
@@ -78,11 +78,11 @@ def read_report(report: Report, machines: tuple[Machine, ...]) -> Evidence:
     )
 
 
-def add_environment(evidence: Evidence, subject: Subject, record: Record | None) -> Evidence:
-    facts, result = _collect(subject)
+def add_environment(evidence: Evidence, job: ProbeJob, record: Record | None) -> Evidence:
+    facts, result = _collect(job)
     if not fits(facts, _PYTHON_FACTS):
         raise InputError(
-            f"{subject.python} does not run as Python 3.7 or newer: {result.tail(2)}",
+            f"{job.python} does not run as Python 3.7 or newer: {result.tail(2)}",
             "Check PYTHONHOME, or paste the error into `envbuild doctor --log -`.",
         )
     prefix, path = Path(facts["prefix"]), [Path(entry) for entry in facts["path"] if entry]
@@ -96,17 +96,17 @@ def add_environment(evidence: Evidence, subject: Subject, record: Record | None)
         if package.name.startswith("opencv") or any(r.name == "torch" for r in package.requires)
         for module in installed.compiled_modules(distribution)
     }
-    runtime, result = _collect(subject, ["torch", *owners])
+    runtime, result = _collect(job, ["torch", *owners])
     errors = {owners.get(module, module): said for module, said in runtime["failures"].items()}
     if module := runtime.get("importing"):
         fate = "hung" if result.timed_out else f"crashed: {result.tail(2)}"
         errors[owners.get(module, module)] = f"the import {fate}"
 
     variables = {name: os.environ.get(name, "") for name in ("LD_LIBRARY_PATH", "LD_PRELOAD")}
-    variables |= subject.variables
+    variables |= job.variables
     bundled = installed.bundled_libraries(folders[0]) if folders else {}
     environment = Environment(
-        python=subject.python,
+        python=job.python,
         prefix=prefix,
         kind=_kind(prefix, facts["is_venv"]),
         site_packages=Path(facts["site_packages"]).resolve(),
@@ -158,11 +158,9 @@ def _kind(prefix: Path, is_venv: bool) -> Literal["venv", "conda", "system"]:
     return "conda" if (prefix / "conda-meta").is_dir() and not base else "system"
 
 
-def _collect(
-    subject: Subject, modules: Sequence[str] = ()
-) -> tuple[dict[str, Any], process.Result]:
+def _collect(job: ProbeJob, modules: Sequence[str] = ()) -> tuple[dict[str, Any], process.Result]:
     result = process.run(
-        [subject.python, _COLLECTOR, *modules], env=subject.variables, timeout=subject.time_limit
+        [job.python, _COLLECTOR, *modules], env=job.variables, timeout=job.time_limit
     )
     facts: dict[str, Any] = {"failures": {}}
     for line in result.stdout.splitlines():

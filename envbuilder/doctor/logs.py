@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import IO
 
-from envbuilder.errors import InputError
-from envbuilder.files import decode
+from envbuilder.util.errors import InputError
+from envbuilder.util.files import decode
 
 _CHUNK = 2**18
 _STREAM_LIMIT = 2**29

@@ -4,17 +4,17 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import LINUX, LINUX_ARM, MACOS, WINDOWS
 from envbuilder.doctor.evidence import Evidence, Package, Torch, version_of
-from envbuilder.doctor.knowledge import find_messages
 from envbuilder.doctor.listings import VERSION, listed_packages, mentioned, variant_in
+from envbuilder.doctor.messages import find_messages
 from envbuilder.doctor.tracebacks import failures, without_idle_source
-from envbuilder.errors import InputError
 from envbuilder.gpucode import Capability
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.machine.names import match_gpu
 from envbuilder.machine.smi import parse_banner
+from envbuilder.util.errors import InputError
 
 _SOURCE = "pasted"
 _MOST_NAMES = 32

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.doctor.cures import Cure, Cures
 from envbuilder.doctor.diagnosis import Diagnosis, Finding
 from envbuilder.doctor.evidence import Environment, Evidence, Package
@@ -36,7 +36,7 @@ class InPlace:
 
 
 @dataclass(frozen=True)
-class Beside:
+class Rebuild:
     causes: frozenset[str]
     prefix: Path
     plan: Plan
@@ -53,7 +53,7 @@ class ByHand:
 
 def choose_treatment(
     diagnosis: Diagnosis, catalog: Catalog, torch_index: str | None
-) -> InPlace | Beside | ByHand:
+) -> InPlace | Rebuild | ByHand:
     evidence, environment = diagnosis.evidence, diagnosis.evidence.environment
     curable = [finding for finding in diagnosis.faults if finding.is_firm and finding.cure]
     if not environment or not curable:
@@ -81,7 +81,7 @@ def choose_treatment(
         f"{danger}, so {environment.prefix} stays as it is.",
         f"Build {prefix} with torch {plan.build}, Python {plan.python} and the same packages.",
     )
-    return Beside(causes, prefix, plan, requirements, conda, steps)
+    return Rebuild(causes, prefix, plan, requirements, conda, steps)
 
 
 def _combined(findings: list[Finding]) -> Cure:
@@ -158,7 +158,7 @@ def _from_wheels(evidence: Evidence, environment: Environment) -> dict[str, Pack
 
 
 def _same_packages(evidence: Evidence, environment: Environment, plan: Plan) -> Iterator[str]:
-    policy, free = plan.question.catalog.policy, _left_to_torch(evidence, plan)
+    policy, free = plan.inputs.catalog.policy, _left_to_torch(evidence, plan)
     yield from (name for name in policy.family if name == "torch" or evidence.package(name))
     for name, package in _from_wheels(evidence, environment).items():
         if name not in (*policy.family, *_WITH_EVERY_PYTHON) and not policy.is_runtime(name):

@@ -7,23 +7,23 @@ from typing import Any
 from urllib.parse import quote
 
 from envbuilder import gpucode
+from envbuilder.environment.guard import guard_constraints
+from envbuilder.environment.record import FOLDER
 from envbuilder.image.drivers import distributions, driver_need
 from envbuilder.image.limits import carried_variables
-from envbuilder.image.model import DATA, TARGET, Image, Options, safe_name
-from envbuilder.install.guard import guard_constraints
+from envbuilder.image.model import DATA, TARGET, Image, ImageOptions, safe_name
 from envbuilder.install.preflight import system_needs
-from envbuilder.install.record import FOLDER
-from envbuilder.lock.folder import render_folder
-from envbuilder.lock.model import Lock
+from envbuilder.lockfile.lock_files import render_folder
+from envbuilder.lockfile.model import Lock
 from envbuilder.plan.model import Plan
-from envbuilder.templating import render
+from envbuilder.util.templating import render
 from envbuilder.verify import runner
 from envbuilder.verify.libraries import CORE
 
 _MANAGERS = ("apt", "dnf")
 
 
-def assemble(plan: Plan, lock: Lock, python: Sequence[str], options: Options) -> Image:
+def assemble(plan: Plan, lock: Lock, python: Sequence[str], options: ImageOptions) -> Image:
     """`python` is the interpreter's conda packages, each as its file and SHA-256."""
     name = safe_name(plan.project.name)
     root = str(PurePosixPath(options.root or f"/opt/envbuild/{name}"))
@@ -73,7 +73,7 @@ def _bootstrap(plan: Plan, lock: Lock, name: str, root: str) -> str:
         python=plan.python,
         architecture=lock.platform.partition("-")[2],
         glibc=lock.os_version,
-        wants_gpu=bool(plan.question.gpus),
+        wants_gpu=bool(plan.inputs.gpus),
         need=need,
         distributions=distributions(need, lock.platform),
         unit=render("image/verify.service", name=name, root=root, nvidia=bool(need)),
@@ -98,7 +98,7 @@ def _guard(plan: Plan, lock: Lock, root: str) -> dict[str, str]:
 
 
 def _checks(plan: Plan) -> dict[str, str]:
-    gpus = [gpu for _, gpu in plan.question.gpus]
+    gpus = [gpu for _, gpu in plan.inputs.gpus]
     recipe = plan.project.recipe
     # Without the checkout, a smoke test would need packages that the checkout does not ask for.
     smoke = recipe.smoke if recipe and not plan.project.folder else None

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from envbuilder.catalog.model import LINUX_ARM, numbers
-from envbuilder.files import read_toml
 from envbuilder.gpucode import Capability
 from envbuilder.image.model import DATA
 from envbuilder.machine.drivers import recommended_branch
 from envbuilder.plan.model import Plan
+from envbuilder.util.files import read_toml
 
 _HOPPER = Capability(9, 0)
 
@@ -49,8 +49,8 @@ class Distribution:
 
 def driver_need(plan: Plan) -> DriverNeed | None:
     """None where no package brings the driver: without an NVIDIA GPU, and on a Jetson."""
-    catalog, platform = plan.question.catalog, plan.question.platform
-    gpus = [gpu for _, gpu in plan.question.gpus if gpu.vendor == "nvidia"]
+    catalog, platform = plan.inputs.catalog, plan.inputs.platform
+    gpus = [gpu for _, gpu in plan.inputs.gpus if gpu.vendor == "nvidia"]
     known = [a for a in catalog.architectures.values() if a.capability in _capabilities(plan)]
     if not gpus or plan.build.accelerator != "cuda" or any(a.integrated for a in known):
         return None
@@ -82,12 +82,12 @@ def distributions(need: DriverNeed | None, platform: str) -> list[Distribution]:
 
 def served_ids(plan: Plan) -> list[str]:
     """The distributions on which the plan's driver can be installed."""
-    known = distributions(driver_need(plan), plan.question.platform)
+    known = distributions(driver_need(plan), plan.inputs.platform)
     return [name for distribution in known if distribution.driver for name in distribution.ids]
 
 
 def _capabilities(plan: Plan) -> set[Capability | None]:
-    return {gpu.capability for _, gpu in plan.question.gpus}
+    return {gpu.capability for _, gpu in plan.inputs.gpus}
 
 
 def _packages(

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from envbuilder.catalog.model import numbers
-from envbuilder.errors import InputError
-from envbuilder.files import read_toml
 from envbuilder.image.contents import constraints_url
 from envbuilder.image.drivers import served_ids
 from envbuilder.image.limits import carried_variables
@@ -15,7 +13,9 @@ from envbuilder.image.userdata import user_data
 from envbuilder.machine.model import Machine
 from envbuilder.plan.model import Plan
 from envbuilder.plan.rules import system_objections
-from envbuilder.templating import render
+from envbuilder.util.errors import InputError
+from envbuilder.util.files import read_toml
+from envbuilder.util.templating import render
 
 _AWS_INSTANCE = re.compile(r"[a-z][a-z0-9-]*\.\w+")
 
@@ -34,15 +34,15 @@ def _entries(image: Image) -> list[str]:
 
 def _base(bases: list[dict[str, str]], image: Image, plan: Plan, builder: str) -> str:
     """The first on which the lock installs and torch loads."""
-    question = plan.question
+    inputs = plan.inputs
     for base in bases:
-        system = Machine(question.platform, glibc=base["glibc"])
-        objections = system_objections(plan.build, system, question.catalog)
+        system = Machine(inputs.platform, glibc=base["glibc"])
+        objections = system_objections(plan.build, system, inputs.catalog)
         if numbers(base["glibc"]) >= numbers(image.glibc) and not any(objections):
             return base["name"]
     raise InputError(
         f"The lock is for glibc {image.glibc}, and no base for {builder} with that or later runs "
-        f"torch {plan.build} on {question.machines_text}.",
+        f"torch {plan.build} on {inputs.machines_text}.",
         f"Use --glibc {bases[0]['glibc']} or older. Such a lock installs on newer systems too.",
     )
 
@@ -60,7 +60,7 @@ def _dockerfile(image: Image, plan: Plan) -> Files:
         image=image,
         base=_base(read_toml(DATA / "bases.toml")["containers"], image, plan, "the Dockerfile"),
         entries=_entries(image),
-        nvidia=bool(plan.question.gpus) and plan.build.accelerator == "cuda",
+        nvidia=bool(plan.inputs.gpus) and plan.build.accelerator == "cuda",
         variables={"UV_CONSTRAINT": constraints_url(image.root), **variables},
     )
     return {"Dockerfile": text.encode()}
@@ -71,14 +71,14 @@ def _packer(image: Image, plan: Plan) -> Files:
     served = served_ids(plan)
     with_driver = [base for base in aws["bases"] if base["id"] in served]
     base = _base(with_driver or aws["bases"], image, plan, "Packer")
-    labels = (machine.label for machine in plan.question.machines)
-    instances = [label for label in labels if label in plan.question.catalog.instances]
+    labels = (machine.label for machine in plan.inputs.machines)
+    instances = [label for label in labels if label in plan.inputs.catalog.instances]
     text = render(
         "image/aws.pkr.hcl",
         image=image,
         build=str(plan.build),
         aws=aws,
-        base=base.format(architecture=aws["architectures"][plan.question.platform]),
+        base=base.format(architecture=aws["architectures"][plan.inputs.platform]),
         instance=next(filter(_AWS_INSTANCE.fullmatch, instances), None),
         entries=_entries(image),
     )

@@ -4,22 +4,22 @@ import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from envbuilder.errors import InputError, NoFitError, redact
-from envbuilder.files import local_path
 from envbuilder.image.drivers import driver_need, served_ids
-from envbuilder.image.model import Options
-from envbuilder.lock.model import Lock
-from envbuilder.plan.model import Plan, Question
+from envbuilder.image.model import ImageOptions
+from envbuilder.lockfile.model import Lock
+from envbuilder.plan.model import Plan, PlanInputs
+from envbuilder.util.errors import InputError, NoFitError, redact
+from envbuilder.util.files import local_path
 
 
-def check_question(question: Question) -> None:
+def check_inputs(inputs: PlanInputs) -> None:
     """Refuse what can be told before anything is resolved."""
-    if not question.platform.startswith("linux") or any(m.musl for m in question.machines):
+    if not inputs.platform.startswith("linux") or any(m.musl for m in inputs.machines):
         raise InputError(
-            f"Images are for Linux with glibc, and this one would be for {question.machines_text}.",
+            f"Images are for Linux with glibc, and this one would be for {inputs.machines_text}.",
             "Describe the target: --instance g5.xlarge, or --gpu t4 --platform linux-x86_64.",
         )
-    if question.wishes.backend == "conda":
+    if inputs.overrides.backend == "conda":
         raise InputError(
             "An image holds a venv, and this project would be built with conda.",
             "Add --backend venv, which takes the conda file's packages from PyPI.",
@@ -40,7 +40,7 @@ def check_lock(plan: Plan, lock: Lock) -> None:
     need = driver_need(plan)
     if need and not need.can_be_met:
         raise NoFitError(
-            f"No one driver runs torch {plan.build} on {plan.question.machines_text}.",
+            f"No one driver runs torch {plan.build} on {plan.inputs.machines_text}.",
             "Make an image for each kind of GPU.",
         )
     local = [
@@ -64,7 +64,7 @@ def carried_variables(plan: Plan) -> dict[str, str]:
     return {k: v for k, v in plan.variables.items() if not (folder and str(folder) in v)}
 
 
-def omissions(plan: Plan, lock: Lock, options: Options) -> Iterator[str]:
+def omissions(plan: Plan, lock: Lock, options: ImageOptions) -> Iterator[str]:
     for name in sorted(plan.variables.keys() - carried_variables(plan).keys()):
         yield f"{name} is not set in the image, since it points into the checkout."
     recipe = plan.project.recipe
@@ -72,14 +72,14 @@ def omissions(plan: Plan, lock: Lock, options: Options) -> Iterator[str]:
         yield f"The image does not run the {recipe.smoke.name}, which needs the checkout."
     private = (url for url in _addresses(plan, lock) if redact(url) != url)
     yield from sorted(set(map(_credentials_left_out, private)))
-    if plan.torch_index not in (None, plan.question.catalog.torch_index):
+    if plan.torch_index not in (None, plan.inputs.catalog.torch_index):
         yield "The image takes torch from PyTorch's own index. For a mirror, set PIP_FIND_LINKS."
     if "cloud-init" in options.formats and not options.archive_url:
         yield (
             "To fit, the user data has only the probe's convolutions and matrix product, and any "
             "smoke test. With --archive-url it runs every check."
         )
-    if plan.question.gpus and set(options.formats) != {"dockerfile"}:
+    if plan.inputs.gpus and set(options.formats) != {"dockerfile"}:
         yield from _driver_omissions(plan)
 
 
@@ -101,7 +101,7 @@ def _addresses(plan: Plan, lock: Lock) -> list[str]:
 def _driver_omissions(plan: Plan) -> Iterator[str]:
     need = driver_need(plan)
     if not need:
-        yield f"No driver is installed for {plan.question.gpus[0][1].name}: bring your own."
+        yield f"No driver is installed for {plan.inputs.gpus[0][1].name}: bring your own."
         return
     served = served_ids(plan)
     if need.last_branch or not served:

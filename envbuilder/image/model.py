@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from envbuilder.errors import InputError
+from envbuilder.util.errors import InputError
 
 DATA = Path(__file__).parent / "data"
 TARGET = Path(__file__).parent / "target"
@@ -19,7 +19,7 @@ _UNSAFE_IN_ROOT = ":'\"$`\\"
 
 
 @dataclass(frozen=True)
-class Options:
+class ImageOptions:
     formats: tuple[str, ...] = ("shell",)
     root: str | None = None
     """The folder that everything is installed in, on the target."""
@@ -44,7 +44,7 @@ class Image:
     """The oldest that the lock installs on."""
     files: Files
     """The bootstrap and all that it reads."""
-    options: Options
+    options: ImageOptions
 
 
 def safe_name(text: str) -> str:

@@ -8,10 +8,10 @@ import lzma
 import re
 import tarfile
 
-from envbuilder.errors import InputError
 from envbuilder.image.excerpt import compact, excerpt
 from envbuilder.image.model import TARGET, Files, Image
-from envbuilder.templating import render
+from envbuilder.util.errors import InputError
+from envbuilder.util.templating import render
 
 AWS_LIMIT = 16 * 1024
 ARCHIVE = "files.tar.xz"

@@ -1,1 +1,1 @@
-"""Building the environment: its folder, its Python, its packages, the guard and the record."""
+"""Putting a lock's packages into a Python, torch first, and the cache that makes it fast."""

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from envbuilder import process
+from envbuilder.util import process
 
-TOOL = Path(__file__).with_name("bytecode_tool.py")
+TOOL = Path(__file__).with_name("bytecode_script.py")
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from uuid import uuid4
 
 from filelock import Timeout
 
-from envbuilder.containment import Root
-from envbuilder.errors import InputError, InstallError
-from envbuilder.install.record import FOLDER
+from envbuilder.environment.record import FOLDER
+from envbuilder.util.containment import Root
+from envbuilder.util.errors import InputError, InstallError
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import os
 import stat
 from pathlib import Path
 
-from envbuilder.containment import Root
-from envbuilder.installed import read_distributions
+from envbuilder.install.installed import read_distributions
+from envbuilder.util.containment import Root
 
 _READ, _EXECUTE = 0o444, 0o111
 

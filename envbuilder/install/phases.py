@@ -10,20 +10,20 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envbuilder.containment import Root
+from envbuilder.environment.record import FOLDER
 from envbuilder.install import toolchain
 from envbuilder.install.bytecode import Bytecode
-from envbuilder.install.installers import Installer
-from envbuilder.install.record import FOLDER
-from envbuilder.installed import SITE_PACKAGES
-from envbuilder.lock import folder
-from envbuilder.lock.model import Lock, Pin
-from envbuilder.lock.specs import torch_links
+from envbuilder.install.installed import SITE_PACKAGES
+from envbuilder.lockfile import lock_files
+from envbuilder.lockfile.model import Lock, Pin
 from envbuilder.plan.model import Plan
-from envbuilder.progress import Progress
 from envbuilder.project.model import Link
-from envbuilder.templating import render
-from envbuilder.threads import Threads
+from envbuilder.resolve.specs import torch_links
+from envbuilder.tools.installers import Installer
+from envbuilder.util.containment import Root
+from envbuilder.util.progress import Progress
+from envbuilder.util.templating import render
+from envbuilder.util.threads import Threads
 
 _EXACT = ("--no-deps", "--require-hashes")
 _CODE, _RUNTIME = "torch-code.txt", "torch-runtime.txt"
@@ -31,14 +31,14 @@ _NOT_CODE = ("test", "tests", "docs", "examples", "benchmarks", "tools", "script
 
 
 def save_lock(plan: Plan, lock: Lock, prefix: Path) -> None:
-    for name, text in folder.render_folder(plan, lock).items():
+    for name, text in lock_files.render_folder(plan, lock).items():
         Root(prefix).write_text(prefix / FOLDER / "lock" / name, text)
 
 
 def is_cached(plan: Plan, lock: Lock, python: Path, installer: Installer) -> bool:
     """Whether the torch phase, which is nearly all of the size, is in the cache."""
     with _written(plan, lock) as files:
-        options = [*_EXACT, f"--requirement={folder.TORCH}"]
+        options = [*_EXACT, f"--requirement={lock_files.TORCH}"]
         return installer.is_cached(python, options, files, _links(plan, lock))
 
 
@@ -51,7 +51,7 @@ def install_lock(
     progress: Progress,
 ) -> None:
     """Everything downloads at once. torch's code goes in first, and is compiled meanwhile."""
-    policy, python, links = plan.question.catalog.policy, bytecode.python, _links(plan, lock)
+    policy, python, links = plan.inputs.catalog.policy, bytecode.python, _links(plan, lock)
     with _written(plan, lock) as files, Threads() as threads:
 
         def install(name: str, *options: str, variables: Mapping[str, str] | None = None) -> None:
@@ -65,7 +65,7 @@ def install_lock(
 
         has_runtime = (files / _RUNTIME).exists()
         runtime = [threads.start(fetch, _RUNTIME)] if has_runtime else []
-        project = [threads.start(fetch, folder.PROJECT)]
+        project = [threads.start(fetch, lock_files.PROJECT)]
         with progress.step(f"Installing torch {plan.build}{_amount(lock.torch)}"):
             install(_CODE, *_EXACT)
             compiling = threads.start(bytecode.restore, policy.family)
@@ -75,10 +75,10 @@ def install_lock(
         with progress.step(f"Installing the project's packages{_amount(lock.project)}"):
             wait(project)
             if any(pin.hashes for pin in lock.project):
-                install(folder.PROJECT, *_EXACT, f"--constraint={folder.TORCH}")
-            if (files / folder.SOURCES).exists():
+                install(lock_files.PROJECT, *_EXACT, f"--constraint={lock_files.TORCH}")
+            if (files / lock_files.SOURCES).exists():
                 # Or uv would take a local folder's wheel from its cache, whatever has been edited.
-                install(folder.SOURCES, "--no-deps", "--force-reinstall")
+                install(lock_files.SOURCES, "--no-deps", "--force-reinstall")
             wait([compiling])
         if not plan.extensions:
             return
@@ -89,7 +89,7 @@ def install_lock(
         # A cached wheel may have been compiled against another torch, or for another GPU.
         options = ("--no-build-isolation", "--no-cache-dir", "--constraint=held.txt")
         with progress.step(f"Building {', '.join(d.name for d in plan.extensions)}"):
-            install(folder.EXTENSIONS, *options, variables=variables)
+            install(lock_files.EXTENSIONS, *options, variables=variables)
 
 
 def extension_modules(plan: Plan, prefix: Path) -> tuple[str, ...]:
@@ -138,11 +138,11 @@ def _amount(pins: Sequence[Pin]) -> str:
 def _written(plan: Plan, lock: Lock) -> Iterator[Path]:
     """In a private folder, since these copies keep any credentials in their URLs."""
     with Root.temporary() as private:
-        texts = folder.requirement_files(plan, lock, stored=False)
-        is_runtime = plan.question.catalog.policy.is_runtime
+        texts = lock_files.requirement_files(plan, lock, stored=False)
+        is_runtime = plan.inputs.catalog.policy.is_runtime
         for name, wanted in ((_CODE, False), (_RUNTIME, True)):
             part = replace(lock, torch=tuple(p for p in lock.torch if is_runtime(p.name) == wanted))
-            if text := folder.requirement_files(plan, part, stored=False).get(folder.TORCH):
+            if text := lock_files.requirement_files(plan, part, stored=False).get(lock_files.TORCH):
                 texts[name] = text
         for name, text in texts.items():
             private.write_text(name, text)

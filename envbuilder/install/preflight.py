@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from envbuilder.errors import InstallError
-from envbuilder.files import read_toml
-from envbuilder.lock.model import Lock
+from envbuilder.lockfile.model import Lock
 from envbuilder.plan.model import Plan
+from envbuilder.util.errors import InstallError
+from envbuilder.util.files import read_toml
 
 _DATA = Path(__file__).parent / "data" / "system.toml"
 _UNPACKED = 2  # Wheels of compiled code are about half their installed size.
@@ -35,7 +35,7 @@ def check_system(plan: Plan, lock: Lock) -> Iterator[str]:
         message = (
             f"{' and '.join(users)} cannot load without {', '.join(n['file'] for n in libraries)}."
         )
-        if not plan.question.wishes.force:
+        if not plan.inputs.overrides.force:
             raise InstallError(message, f"Run `{_install_command(libraries)}`, then this again.")
         yield message
     for need in system_needs(lock, "program"):
@@ -64,7 +64,7 @@ def check_space(
     """On one file system, the environment and the cache share their files by hard links."""
     needed = _UNPACKED * sum(pin.size for pin in lock.pins)
     if plan.build.accelerator == "cuda" and not any(p.size for p in lock.pins if p.name == "torch"):
-        sizes = plan.question.catalog.policy.installed_gb
+        sizes = plan.inputs.catalog.policy.installed_gb
         needed = max(needed, sizes.get(str(plan.build.toolkit[0]), 0) * _GB)
     places = {"--prefix": _existing(prefix), "ENVBUILD_CACHE_DIR": _existing(cache)}
     shared = len({place.stat().st_dev for place in places.values()}) == 1

@@ -6,20 +6,20 @@ import shutil
 import sys
 from pathlib import Path
 
-from envbuilder import process
 from envbuilder.catalog.model import LINUX, LINUX_ARM, dotted
-from envbuilder.containment import Root
-from envbuilder.errors import InstallError
 from envbuilder.gpucode import Capability
 from envbuilder.plan import rules
 from envbuilder.plan.model import Plan
+from envbuilder.util import process
+from envbuilder.util.containment import Root
+from envbuilder.util.errors import InstallError
 
 _FIRST_CONDA_NVCC = 12  # conda-forge splits the toolkit into packages from this CUDA on.
 _CONDA_TARGETS = {LINUX: "x86_64-linux", LINUX_ARM: "sbsa-linux"}
 
 
 def _needs_nvcc(plan: Plan) -> bool:
-    return bool(plan.extensions) and plan.build.accelerator == "cuda" and bool(plan.question.gpus)
+    return bool(plan.extensions) and plan.build.accelerator == "cuda" and bool(plan.inputs.gpus)
 
 
 def conda_tools(plan: Plan) -> list[str]:
@@ -41,7 +41,7 @@ def check_toolchain(plan: Plan, prefix: Path) -> dict[str, str]:
     names = " and ".join(dependency.name for dependency in plan.extensions)
     folders = [prefix / "bin", prefix / "Scripts"]
     variables = {"PATH": os.pathsep.join([*map(str, folders), os.environ.get("PATH", "")])}
-    from_conda = plan.question.wishes.backend == "conda" and conda_tools(plan)
+    from_conda = plan.inputs.overrides.backend == "conda" and conda_tools(plan)
     compiler = os.environ.get("CXX") or ("cl" if sys.platform == "win32" else "c++")
     if (not from_conda or sys.platform == "win32") and not shutil.which(compiler.split()[0]):
         raise InstallError(
@@ -50,7 +50,7 @@ def check_toolchain(plan: Plan, prefix: Path) -> dict[str, str]:
         )
     if plan.build.accelerator == "rocm":
         variables["PYTORCH_ROCM_ARCH"] = ";".join(
-            sorted({g.gfx for _, g in plan.question.gpus if g.gfx})
+            sorted({g.gfx for _, g in plan.inputs.gpus if g.gfx})
         )
     if not _needs_nvcc(plan):
         return variables
@@ -89,10 +89,10 @@ def build_variables(plan: Plan, prefix: Path, scratch: Path) -> dict[str, str]:
 
 def _conda_compilers(plan: Plan, prefix: Path) -> dict[str, str]:
     """What the compiler packages' activation scripts would set."""
-    if plan.question.platform not in _CONDA_TARGETS:
+    if plan.inputs.platform not in _CONDA_TARGETS:
         return {}
-    triplet = prefix / "bin" / f"{plan.question.platform.partition('-')[2]}-conda-linux-gnu"
-    toolkit = prefix / "targets" / _CONDA_TARGETS[plan.question.platform]
+    triplet = prefix / "bin" / f"{plan.inputs.platform.partition('-')[2]}-conda-linux-gnu"
+    toolkit = prefix / "targets" / _CONDA_TARGETS[plan.inputs.platform]
     return {
         "CC": f"{triplet}-gcc",
         "CXX": f"{triplet}-g++",
@@ -126,8 +126,8 @@ def _find_nvcc(plan: Plan, names: str) -> tuple[Path, tuple[int, ...]]:
 
 def _capabilities(plan: Plan, nvcc: tuple[int, ...]) -> list[Capability]:
     """Each GPU's own or, for a GPU newer than the tools, the one that torch runs there."""
-    catalog, build, chosen = plan.question.catalog, plan.build, set()
-    for _, gpu in plan.question.gpus:
+    catalog, build, chosen = plan.inputs.catalog, plan.build, set()
+    for _, gpu in plan.inputs.gpus:
         if not gpu.capability:
             continue
         architecture = catalog.architectures.get(gpu.capability)

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import LINUX, LINUX_ARM, MACOS, PLATFORMS, WINDOWS, GpuModel
-from envbuilder.errors import InputError, did_you_mean
 from envbuilder.machine.drivers import recommended_branch, with_assumptions
+from envbuilder.machine.file import HAND_WRITTEN, read_machine
 from envbuilder.machine.host import this_platform
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.machine.names import match_gpu
-from envbuilder.machine.saved import HAND_WRITTEN, read_machine
-from envbuilder.shapes import DOTTED
+from envbuilder.util.errors import InputError, did_you_mean
+from envbuilder.util.shapes import DOTTED
 
 _PLATFORM_ALIASES = {
     "linux": LINUX,

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import MACOS
 from envbuilder.machine import sysfs
 from envbuilder.machine.host import Host

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import MACOS, Architecture
 from envbuilder.machine.model import Gpu, Machine
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import MACOS, GpuModel
-from envbuilder.errors import InputError
 from envbuilder.gpucode import Capability
+from envbuilder.util.errors import InputError
 
 _MOST_SUGGESTIONS = 6
 _APPLE = GpuModel("apple", "Apple silicon", "", integrated=True, platform=MACOS)

@@ -3,8 +3,7 @@
 from dataclasses import replace
 from itertools import cycle
 
-from envbuilder.catalog.facts import Catalog
-from envbuilder.errors import InputError
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.gpucode import Capability
 from envbuilder.machine import sysfs
 from envbuilder.machine.drivers import driver_advice
@@ -15,7 +14,8 @@ from envbuilder.machine.reading import Card, Reading
 from envbuilder.machine.smi import read_smi
 from envbuilder.machine.sysfs import PciDevice
 from envbuilder.machine.visibility import VARIABLE, visible_cards
-from envbuilder.shapes import DOTTED
+from envbuilder.util.errors import InputError
+from envbuilder.util.shapes import DOTTED
 
 _NO_ACCESS = (
     "This container was started without access to the GPU. Start it with `--gpus all` (Docker), "

@@ -74,7 +74,7 @@ class _Session:
     def __init__(self) -> None:
         self.problems: list[str] = []
 
-    def ask(self, subject: str | None, call: Callable[..., Any], *arguments: object) -> Any:
+    def ask(self, job: str | None, call: Callable[..., Any], *arguments: object) -> Any:
         """The answer or None. Failing to learn about a `subject` is a finding."""
         try:
             return call(*arguments)
@@ -83,8 +83,8 @@ class _Session:
             why = "this driver lacks the call" if lacking else _describe(error)
         except UnicodeDecodeError:  # Some WSL drivers return a name that is not text.
             why = "the answer is garbled"
-        if subject:
-            self.problems.append(f"NVML cannot report {subject}: {why}.")
+        if job:
+            self.problems.append(f"NVML cannot report {job}: {why}.")
         return None
 
     def card(self, index: int) -> Card | None:

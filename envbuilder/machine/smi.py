@@ -5,11 +5,11 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from envbuilder import process
-from envbuilder.errors import InstallError
 from envbuilder.gpucode import Capability
 from envbuilder.machine.host import Host
 from envbuilder.machine.reading import MISMATCH, Card, Reading
+from envbuilder.util import process
+from envbuilder.util.errors import InstallError
 
 SOURCE = "nvidia-smi"
 _TIME_LIMIT = 10

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.machine.host import Host
 from envbuilder.machine.model import Gpu
 

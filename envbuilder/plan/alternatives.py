@@ -9,78 +9,78 @@ from packaging.specifiers import SpecifierSet
 from envbuilder.catalog.model import MACOS, Build, numbers
 from envbuilder.machine.drivers import recommended_branch
 from envbuilder.plan import rules
-from envbuilder.plan.demands import Demands, describe
-from envbuilder.plan.model import Candidate, Question, Ranking, RefusedError
+from envbuilder.plan.constraints import ProjectConstraints, describe
+from envbuilder.plan.model import Candidate, PlanInputs, Ranking, RefusedError
 from envbuilder.plan.ranking import rank
 
 _SHOWN_REASONS = 4
 
 
-def _best(question: Question, *, nearest: bool = False) -> Candidate | None:
-    return next(iter(rank(question, nearest=nearest).candidates), None)
+def _best(inputs: PlanInputs, *, nearest: bool = False) -> Candidate | None:
+    return next(iter(rank(inputs, nearest=nearest).candidates), None)
 
 
-def _wishing(question: Question, **wishes: object) -> Question:
-    return replace(question, wishes=replace(question.wishes, **wishes))  # type: ignore[arg-type]
+def _wishing(inputs: PlanInputs, **overrides: object) -> PlanInputs:
+    return replace(inputs, overrides=replace(inputs.overrides, **overrides))  # type: ignore[arg-type]
 
 
-def _other_drivers(question: Question) -> Iterator[tuple[int, Question]]:
+def _other_drivers(inputs: PlanInputs) -> Iterator[tuple[int, PlanInputs]]:
     """The question under each driver branch that opens a CUDA major or a GPU, nearest first."""
-    catalog = question.catalog
-    drivers = [numbers(m.driver)[0] for m, g in question.gpus if m.driver and g.vendor == "nvidia"]
+    catalog = inputs.catalog
+    drivers = [numbers(m.driver)[0] for m, g in inputs.gpus if m.driver and g.vendor == "nvidia"]
     if not drivers:
         return
     branches = {cuda[0]: branch for branch, cuda in reversed(catalog.native_cuda.items())}
-    wanted = {*branches.values(), recommended_branch((gpu for _, gpu in question.gpus), catalog)}
-    for _, gpu in question.gpus:
+    wanted = {*branches.values(), recommended_branch((gpu for _, gpu in inputs.gpus), catalog)}
+    for _, gpu in inputs.gpus:
         if gpu.capability and (architecture := catalog.architectures.get(gpu.capability)):
             wanted |= {b for b in (architecture.first_branch, architecture.last_branch) if b}
     for branch in sorted(wanted, key=lambda b: (b < min(drivers), abs(b - min(drivers)))):
         machines = tuple(
             replace(m, driver=str(branch), driver_cuda=None, sources={"driver": "supposed"})
-            for m in question.machines
+            for m in inputs.machines
         )
-        yield branch, replace(question, machines=machines)
+        yield branch, replace(inputs, machines=machines)
 
 
-def _newer_system(question: Question) -> tuple[str, Question]:
-    policy = question.catalog.policy
+def _newer_system(inputs: PlanInputs) -> tuple[str, PlanInputs]:
+    policy = inputs.catalog.policy
     machines = tuple(
         replace(machine, glibc=policy.assumed_glibc, macos=policy.assumed_macos)
-        for machine in question.machines
+        for machine in inputs.machines
     )
-    mac = question.platform == MACOS
+    mac = inputs.platform == MACOS
     name = f"macOS {policy.assumed_macos}" if mac else f"glibc {policy.assumed_glibc}"
-    return name, replace(question, machines=machines)
+    return name, replace(inputs, machines=machines)
 
 
-def limits(question: Question, ranking: Ranking, chosen: Build) -> list[str]:
+def limits(inputs: PlanInputs, ranking: Ranking, chosen: Build) -> list[str]:
     """What keeps the plan from a newer torch."""
     newer = [r for r in ranking.rejections if r.build.torch > chosen.torch]
-    if not newer or question.wishes.torch is not None or question.wishes.as_of:
+    if not newer or inputs.overrides.torch is not None or inputs.overrides.as_of:
         return []
-    if question.loose_torch or chosen != ranking.candidates[0].build:
+    if inputs.loose_torch or chosen != ranking.candidates[0].build:
         return []
 
-    def gain(changed: Question) -> Build | None:
+    def gain(changed: PlanInputs) -> Build | None:
         best = _best(changed)
         return best.build if best and best.build.torch > chosen.torch else None
 
     found = []
     kinds = {rejection.kind for rejection in newer}
-    if kinds & {"version", "pins"} and (better := gain(_wishing(question, torch=SpecifierSet()))):
-        clashes = Demands(question).clashes(better.torch, ranking.candidates[0].pythons[0])
+    if kinds & {"version", "pins"} and (better := gain(_wishing(inputs, torch=SpecifierSet()))):
+        clashes = ProjectConstraints(inputs).clashes(better.torch, ranking.candidates[0].pythons[0])
         pins = describe(clashes[0][0]) if clashes else "the project's pins"
         found.append(f"{pins} rules out torch {better.torch}, which would run.")
     if "machine" in kinds:
-        found += _driver_limit(question, chosen)
-    if question.pypi_only and (better := gain(_wishing(question, torch_index=None))):
+        found += _driver_limit(inputs, chosen)
+    if inputs.pypi_only and (better := gain(_wishing(inputs, torch_index=None))):
         found.append(f"PyTorch's own index would allow torch {better}.")
     if "python" in kinds:
-        freed = replace(_wishing(question, python=None), loose_python=True)
+        freed = replace(_wishing(inputs, python=None), loose_python=True)
         if better := gain(freed):
             found.append(f"Another Python would allow torch {better.torch}.")
-    name, upgraded = _newer_system(question)
+    name, upgraded = _newer_system(inputs)
     if "machine" in kinds and (better := gain(upgraded)):
         found.append(f"{name} would allow torch {better.torch}.")
     if found or any(c.build.torch > chosen.torch for c in ranking.candidates):
@@ -89,11 +89,11 @@ def limits(question: Question, ranking: Ranking, chosen: Build) -> list[str]:
     return [f"Not torch {newest.build}: {newest.reason}."]
 
 
-def _driver_limit(question: Question, chosen: Build) -> list[str]:
-    catalog = question.catalog
-    driver = min((m.driver for m, _ in question.gpus if m.driver), key=numbers, default="0")
+def _driver_limit(inputs: PlanInputs, chosen: Build) -> list[str]:
+    catalog = inputs.catalog
+    driver = min((m.driver for m, _ in inputs.gpus if m.driver), key=numbers, default="0")
     newest, line = chosen.torch, []
-    for branch, changed in _other_drivers(question):
+    for branch, changed in _other_drivers(inputs):
         best = _best(changed) if branch > numbers(driver)[0] else None
         if best and best.build.torch > newest:
             newest = best.build.torch
@@ -104,28 +104,28 @@ def _driver_limit(question: Question, chosen: Build) -> list[str]:
     return line
 
 
-def relaxed(question: Question) -> Question | None:
+def relaxed(inputs: PlanInputs) -> PlanInputs | None:
     """The question with the fewest of the project's own pins loosened that has an answer."""
     options = [
-        replace(question, loose_python=True),
-        replace(question, loose_torch=True),
-        replace(question, loose_torch=True, loose_python=True),
+        replace(inputs, loose_python=True),
+        replace(inputs, loose_torch=True),
+        replace(inputs, loose_torch=True, loose_python=True),
     ]
-    allowed = options[:1] if question.wishes.torch is not None else options
+    allowed = options[:1] if inputs.overrides.torch is not None else options
     return next((option for option in allowed if _best(option)), None)
 
 
-def refusal(question: Question, ranking: Ranking) -> RefusedError:
+def refusal(inputs: PlanInputs, ranking: Ranking) -> RefusedError:
     """Name the constraints that collide, and the smallest change of each kind that works."""
-    if pair := _incompatible_pair(question):
+    if pair := _incompatible_pair(inputs):
         return pair
     lines = [
-        f"No torch build fits this machine: {question.machines_text}.",
-        *_collisions(question, ranking),
+        f"No torch build fits this machine: {inputs.machines_text}.",
+        *_collisions(inputs, ranking),
     ]
-    ways = list(_ways_out(question))
+    ways = list(_ways_out(inputs))
     if not ways:
-        ways = [(text, ()) for text in _last_resorts(question)]
+        ways = [(text, ()) for text in _last_resorts(inputs)]
     flags = next((flags for _, flags in ways if flags), ())
     hint = "\n".join(["Any one of these would work:", *(f"- {text}" for text, _ in ways)])
     return RefusedError("\n".join(lines), hint, flags)
@@ -150,23 +150,19 @@ def summarise(builds: list[Build]) -> str:
     )
 
 
-def _collisions(question: Question, ranking: Ranking) -> list[str]:
+def _collisions(inputs: PlanInputs, ranking: Ranking) -> list[str]:
     groups = group_by_reason(ranking, asked_for_only=True)
-    if (
-        question.pypi_only
-        and question.gpus
-        and not any(r.build.on_pypi for r in ranking.rejections)
-    ):
-        kind = {"nvidia": "CUDA", "amd": "ROCm"}.get(question.gpus[0][1].vendor, "such")
-        return [f"- PyPI has no {question.wishes.variant or kind} build for {question.platform}."]
+    if inputs.pypi_only and inputs.gpus and not any(r.build.on_pypi for r in ranking.rejections):
+        kind = {"nvidia": "CUDA", "amd": "ROCm"}.get(inputs.gpus[0][1].vendor, "such")
+        return [f"- PyPI has no {inputs.overrides.variant or kind} build for {inputs.platform}."]
     if not ranking.rejections:
-        kind = question.wishes.variant or f"such build as {question.gpus[0][1].name} needs"
-        return [f"- The catalog has no {kind} for {question.platform}."]
+        kind = inputs.overrides.variant or f"such build as {inputs.gpus[0][1].name} needs"
+        return [f"- The catalog has no {kind} for {inputs.platform}."]
     if not groups:
         known = [rejection.build for rejection in ranking.rejections]
         return [
             f"- {reason[0].upper()}{reason[1:]}, and the catalog has no such "
-            f"{question.wishes.variant or 'release'} from {known[-1].torch} to {known[0].torch}."
+            f"{inputs.overrides.variant or 'release'} from {known[-1].torch} to {known[0].torch}."
             for reason in group_by_reason(ranking)
         ]
     # The builds that the project's pins allow are where the collision is.
@@ -181,12 +177,12 @@ def _collisions(question: Question, ranking: Ranking) -> list[str]:
     return lines
 
 
-def _ways_out(question: Question) -> Iterator[tuple[str, tuple[str, ...]]]:
-    wishes = question.wishes
-    if (loose := relaxed(question)) and (best := _best(loose)):
+def _ways_out(inputs: PlanInputs) -> Iterator[tuple[str, tuple[str, ...]]]:
+    overrides = inputs.overrides
+    if (loose := relaxed(inputs)) and (best := _best(loose)):
         text = f"Loosen the project's pins to torch {best.build} on Python {best.pythons[0]}"
         yield f"{text}: --relax", ("--relax",)
-    if (best := _best(question, nearest=True)) and (wishes.torch is not None or not loose):
+    if (best := _best(inputs, nearest=True)) and (overrides.torch is not None or not loose):
         yield (
             f"Another torch, {best.build}: --torch {best.build.torch}",
             (
@@ -194,24 +190,24 @@ def _ways_out(question: Question) -> Iterator[tuple[str, tuple[str, ...]]]:
                 str(best.build.torch),
             ),
         )
-    if wishes.variant and (best := _best(_wishing(question, variant=None))):
+    if overrides.variant and (best := _best(_wishing(inputs, variant=None))):
         yield f"Another variant: --variant {best.build.variant}", ("--variant", best.build.variant)
-    if best := _best(replace(_wishing(question, python=None), loose_python=True)):
+    if best := _best(replace(_wishing(inputs, python=None), loose_python=True)):
         yield f"Another Python: --python {best.pythons[0]}", ("--python", best.pythons[0])
-    if question.pypi_only and (best := _best(_wishing(question, torch_index=None))):
+    if inputs.pypi_only and (best := _best(_wishing(inputs, torch_index=None))):
         yield f"PyTorch's own index, which has {best.build}: drop --torch-index pypi", ()
-    for branch, changed in _other_drivers(question):
+    for branch, changed in _other_drivers(inputs):
         if best := _best(changed):
             yield f"Another driver: branch {branch} runs {best.build}", ()
             break
-    name, upgraded = _newer_system(question)
+    name, upgraded = _newer_system(inputs)
     if best := _best(upgraded):
         yield f"A system with {name}, which runs {best.build}", ()
 
 
-def _last_resorts(question: Question) -> Iterator[str]:
+def _last_resorts(inputs: PlanInputs) -> Iterator[str]:
     """No single change helps."""
-    free = _wishing(question, torch=SpecifierSet(), variant=None, python=None, torch_index=None)
+    free = _wishing(inputs, torch=SpecifierSet(), variant=None, python=None, torch_index=None)
     free = replace(_newer_system(free)[1], loose_python=True)
     for branch, changed in [(None, free), *_other_drivers(free)]:
         if best := _best(changed):
@@ -220,14 +216,14 @@ def _last_resorts(question: Question) -> Iterator[str]:
             yield f"All of: torch {best.build}{source}, Python {best.pythons[0]}{driver}"
             break
     else:
-        yield from _beyond_the_catalog(question)
-    if question.gpus:
+        yield from _beyond_the_catalog(inputs)
+    if inputs.gpus:
         yield "The CPU alone: --gpu none"
 
 
-def _beyond_the_catalog(question: Question) -> Iterator[str]:
-    known = question.catalog.architectures
-    for _, gpu in question.gpus:
+def _beyond_the_catalog(inputs: PlanInputs) -> Iterator[str]:
+    known = inputs.catalog.architectures
+    for _, gpu in inputs.gpus:
         if gpu.vendor == "nvidia" and not gpu.capability:
             yield "Name the GPU's compute capability, as in --gpu 12.0, or install its driver"
         elif gpu.capability in known and gpu.integrated:
@@ -236,22 +232,22 @@ def _beyond_the_catalog(question: Question) -> Iterator[str]:
             yield "A newer torch, if there is one by now: `envbuild catalog refresh`"
 
 
-def _incompatible_pair(question: Question) -> RefusedError | None:
+def _incompatible_pair(inputs: PlanInputs) -> RefusedError | None:
     alone = {
         f"{gpu} on driver {machine.driver}" if machine.driver else str(gpu): replace(
             machine, gpus=(gpu,)
         )
-        for machine, gpu in question.gpus
+        for machine, gpu in inputs.gpus
     }
     if len(alone) < 2:
         return None
-    best = {name: _best(replace(question, machines=(machine,))) for name, machine in alone.items()}
+    best = {name: _best(replace(inputs, machines=(machine,))) for name, machine in alone.items()}
     for first, second in combinations(alone, 2):
         one, other = best[first], best[second]
-        if one and other and not _best(replace(question, machines=(alone[first], alone[second]))):
+        if one and other and not _best(replace(inputs, machines=(alone[first], alone[second]))):
             machine = alone[second]
             reasons = (
-                r(one.build, machine, machine.gpus[0], question.catalog) for r in rules.GPU_RULES
+                r(one.build, machine, machine.gpus[0], inputs.catalog) for r in rules.GPU_RULES
             )
             why = next(filter(None, reasons), "it does not run on both")
             return RefusedError(

@@ -4,19 +4,19 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from envbuilder.errors import redact
-from envbuilder.machine.saved import machine_to_json
+from envbuilder.config.settings import PYPI
+from envbuilder.machine.file import machine_to_json
 from envbuilder.plan.alternatives import group_by_reason
 from envbuilder.plan.model import Plan
 from envbuilder.project.disclosures import disclosures, hidden, shown
 from envbuilder.project.model import Origin, Project, open_links
 from envbuilder.project.rules import is_pypi
-from envbuilder.settings import PYPI
+from envbuilder.util.errors import redact
 
 
 def plan_to_json(plan: Plan, *, explain: bool = False) -> dict[str, Any]:
-    build, question = plan.build, plan.question
-    family = question.catalog.policy.family
+    build, inputs = plan.build, plan.inputs
+    family = inputs.catalog.policy.family
     named = {dependency.name for dependency in plan.requirements}
     project, sent = plan.project, disclosures(plan.project)
     limits = {d.name: d.origin for d in project.constraints}
@@ -27,9 +27,9 @@ def plan_to_json(plan: Plan, *, explain: bool = False) -> dict[str, Any]:
     document = {
         "schema": 1,
         "project": {"name": plan.project.name, "file": plan.project.file},
-        "machines": [machine_to_json(machine) for machine in question.machines],
-        "backend": question.wishes.backend,
-        "as_of": question.wishes.as_of and question.wishes.as_of.isoformat(),
+        "machines": [machine_to_json(machine) for machine in inputs.machines],
+        "backend": inputs.overrides.backend,
+        "as_of": inputs.overrides.as_of and inputs.overrides.as_of.isoformat(),
         "torch": {
             "version": str(build.torch),
             "variant": build.variant,
@@ -43,7 +43,7 @@ def plan_to_json(plan: Plan, *, explain: bool = False) -> dict[str, Any]:
         },
         "companions": {
             pair.package: str(pair.specifier)
-            for pair in question.catalog.pairs_of(build.torch)
+            for pair in inputs.catalog.pairs_of(build.torch)
             if pair.package in named
         },
         "python": plan.python,

@@ -10,12 +10,12 @@ from typing import Literal
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from envbuilder.catalog.facts import Catalog, load_policy
+from envbuilder.catalog.catalog import Catalog, load_policy
 from envbuilder.catalog.model import MACOS, Build, Cap
-from envbuilder.errors import NoFitError
+from envbuilder.config.settings import PYPI
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.project.model import Change, Dependency, Project
-from envbuilder.settings import PYPI
+from envbuilder.util.errors import NoFitError
 
 Backend = Literal["venv", "conda"]
 
@@ -29,7 +29,7 @@ class RefusedError(NoFitError):
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Overrides:
     """What the user asks for, beyond the project and the machine."""
 
     torch: SpecifierSet | None = None
@@ -44,10 +44,10 @@ class Wishes:
 
 
 @dataclass(frozen=True)
-class Question:
+class PlanInputs:
     project: Project
     machines: tuple[Machine, ...]
-    wishes: Wishes
+    overrides: Overrides
     catalog: Catalog
     loose_torch: bool = False
     """Take the torch nearest to the one pinned, in place of that one."""
@@ -63,16 +63,16 @@ class Question:
 
     @property
     def pypi_only(self) -> bool:
-        return self.wishes.torch_index == PYPI
+        return self.overrides.torch_index == PYPI
 
     @property
     def pins_yield(self) -> bool:
         """Whether the project's pins on torch, and on what must match it, give way."""
-        return self.loose_torch or self.wishes.torch is not None
+        return self.loose_torch or self.overrides.torch is not None
 
     @cached_property
     def gpus(self) -> list[tuple[Machine, Gpu]]:
-        return wanted_gpus(self.machines, self.wishes.variant or "")
+        return wanted_gpus(self.machines, self.overrides.variant or "")
 
 
 def wanted_gpus(machines: Iterable[Machine], variant: str) -> list[tuple[Machine, Gpu]]:
@@ -122,7 +122,7 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Plan:
-    question: Question
+    inputs: PlanInputs
     ranking: Ranking
     candidate: Candidate
     python: str
@@ -151,7 +151,7 @@ class Plan:
         """The base URL of the index that the torch family comes from; None for the main index."""
         if self.build.on_pypi:
             return None
-        return self.question.wishes.torch_index or self.question.catalog.torch_index
+        return self.inputs.overrides.torch_index or self.inputs.catalog.torch_index
 
     @property
     def torch_version(self) -> str:

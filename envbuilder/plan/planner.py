@@ -10,8 +10,8 @@ from packaging.specifiers import SpecifierSet
 from envbuilder.catalog.model import PLATFORMS, Cap
 from envbuilder.machine.model import Access
 from envbuilder.plan import alternatives, reasons, rules
-from envbuilder.plan.demands import Demands, admits, applies
-from envbuilder.plan.model import Candidate, Plan, Question, Ranking, RefusedError
+from envbuilder.plan.constraints import ProjectConstraints, admits, applies
+from envbuilder.plan.model import Candidate, Plan, PlanInputs, Ranking, RefusedError
 from envbuilder.plan.ranking import rank
 from envbuilder.project.adapt import for_build
 from envbuilder.project.model import Change, Dependency, Origin, Project
@@ -20,44 +20,50 @@ from envbuilder.project.model import Change, Dependency, Origin, Project
 _EXTENSIONS = "extensions"
 
 
-def make_plan(question: Question) -> Plan:
-    check_systems(question)
-    ranking = rank(question)
+def make_plan(inputs: PlanInputs) -> Plan:
+    check_systems(inputs)
+    ranking = rank(inputs)
     if (
         not ranking.candidates
-        and question.wishes.relax
-        and (loose := alternatives.relaxed(question))
+        and inputs.overrides.relax
+        and (loose := alternatives.relaxed(inputs))
     ):
-        question, ranking = loose, rank(loose)
+        inputs, ranking = loose, rank(loose)
     if not ranking.candidates:
-        raise alternatives.refusal(question, ranking)
+        raise alternatives.refusal(inputs, ranking)
     best = ranking.candidates[0]
-    return settle(question, ranking, best, best.pythons[0])
+    return plan_for(inputs, ranking, best, best.pythons[0])
 
 
-def settle(question: Question, ranking: Ranking, candidate: Candidate, python: str) -> Plan:
+def plan_for(inputs: PlanInputs, ranking: Ranking, candidate: Candidate, python: str) -> Plan:
     """Work out everything that follows from taking one candidate with one Python."""
-    build, catalog, demands = candidate.build, question.catalog, Demands(question)
-    project = _yield_pins(for_build(question.project, build), question, demands, candidate, python)
-    wanted = [d for d in project.dependencies if applies(d, question.platform, python)]
-    limits = [d for d in project.constraints if applies(d, question.platform, python)]
+    build, catalog, project_constraints = (
+        candidate.build,
+        inputs.catalog,
+        ProjectConstraints(inputs),
+    )
+    project = _yield_pins(
+        for_build(inputs.project, build), inputs, project_constraints, candidate, python
+    )
+    wanted = [d for d in project.dependencies if applies(d, inputs.platform, python)]
+    limits = [d for d in project.constraints if applies(d, inputs.platform, python)]
     elsewhere = [
         Change(d.origin, "dropped", str(d.requirement), "its marker excludes the target")
         for d in project.dependencies
-        if not applies(d, question.platform, python)
+        if not applies(d, inputs.platform, python)
     ]
     wanted, limits = ([*map(_without_marker, group)] for group in (wanted, limits))
 
-    caps = demands.caps(build.torch)
+    caps = project_constraints.caps(build.torch)
     due = [cap for cap in caps if _is_due(cap, wanted)]
     overridden = [cap for cap in due if cap.soft and _contradicts(cap, wanted + limits)]
     applied = [cap for cap in due if cap not in overridden]
     pairs = catalog.pairs_of(build.torch)
-    overrides = [o for _, gpu in question.gpus if (o := rules.gfx_override(build, gpu, catalog))]
+    overrides = [o for _, gpu in inputs.gpus if (o := rules.gfx_override(build, gpu, catalog))]
     named = {dependency.name for dependency in wanted}
     warnings = [
-        *(w for machine in question.machines for w in reasons.machine_warnings(question, machine)),
-        *reasons.build_warnings(question, candidate),
+        *(w for machine in inputs.machines for w in reasons.machine_warnings(inputs, machine)),
+        *reasons.build_warnings(inputs, candidate),
         *(
             f"Inferred: {p.package}{p.specifier}."
             for p in pairs
@@ -66,12 +72,12 @@ def settle(question: Question, ranking: Ranking, candidate: Candidate, python: s
         *(f"The project rules out {c.requirement}, although {c.reason}." for c in overridden),
         *(
             f"{pin} has no wheel for Python {python}; --relax loosens such a pin."
-            for pin in demands.lacking_wheels(python)
+            for pin in project_constraints.lacking_wheels(python)
         ),
         *(note for note in project.notes if not project.recipe or note not in project.recipe.notes),
     ]
     return Plan(
-        question=question,
+        inputs=inputs,
         ranking=ranking,
         candidate=candidate,
         python=python,
@@ -90,9 +96,9 @@ def settle(question: Question, ranking: Ranking, candidate: Candidate, python: s
             **({"HSA_OVERRIDE_GFX_VERSION": overrides[0].value} if overrides else {}),
         },
         reasons=(
-            *reasons.why_torch(question, ranking, candidate),
-            *alternatives.limits(question, ranking, build),
-            reasons.why_python(question, demands, candidate, python),
+            *reasons.why_torch(inputs, ranking, candidate),
+            *alternatives.limits(inputs, ranking, build),
+            reasons.why_python(inputs, project_constraints, candidate, python),
             *(
                 f"{cap.requirement}, because {cap.reason}."
                 for cap in applied
@@ -109,15 +115,15 @@ def with_specifier(dependency: Dependency, specifier: SpecifierSet) -> Dependenc
     return replace(dependency, requirement=requirement)
 
 
-def check_systems(question: Question) -> None:
-    first = question.machines[0]
-    for machine in question.machines:
+def check_systems(inputs: PlanInputs) -> None:
+    first = inputs.machines[0]
+    for machine in inputs.machines:
         if machine.musl:
             raise RefusedError(
                 "The machine uses musl (as Alpine does), and every torch wheel needs glibc.",
                 "Use a system or base image with glibc, such as Debian or Ubuntu.",
             )
-        if machine.access is Access.BROKEN and not machine.gpus and not question.wishes.variant:
+        if machine.access is Access.BROKEN and not machine.gpus and not inputs.overrides.variant:
             raise RefusedError(
                 f"The GPU cannot be identified. {' '.join(machine.problems)}",
                 "Mend the driver, or name the GPU with --gpu (`--gpu none` for the CPU alone).",
@@ -136,11 +142,17 @@ def check_systems(question: Question) -> None:
 
 
 def _yield_pins(
-    project: Project, question: Question, demands: Demands, candidate: Candidate, python: str
+    project: Project,
+    inputs: PlanInputs,
+    project_constraints: ProjectConstraints,
+    candidate: Candidate,
+    python: str,
 ) -> Project:
     """Rewrite the pins that `--torch`, `--python` or `--relax` overrule."""
     torch = candidate.build.torch
-    needs = {(pin.name, pin.origin): needed for pin, needed in demands.clashes(torch, python)}
+    needs = {
+        (pin.name, pin.origin): needed for pin, needed in project_constraints.clashes(torch, python)
+    }
     changes: list[Change] = []
 
     def rewritten(dependencies: tuple[Dependency, ...]) -> Iterator[Dependency]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from envbuilder.catalog.model import Build, dotted, numbers
 from envbuilder.machine.model import Access, Gpu, Machine
 from envbuilder.plan import rules
-from envbuilder.plan.demands import Demands
-from envbuilder.plan.model import Candidate, Question, Ranking, is_graphics_only
+from envbuilder.plan.constraints import ProjectConstraints
+from envbuilder.plan.model import Candidate, PlanInputs, Ranking, is_graphics_only
 from envbuilder.project.adapt import cuda_major
 
 _INFERRED = {
@@ -18,19 +18,19 @@ _INFERRED = {
 }
 
 
-def why_torch(question: Question, ranking: Ranking, candidate: Candidate) -> Iterator[str]:
-    build, as_of = candidate.build, question.wishes.as_of
+def why_torch(inputs: PlanInputs, ranking: Ranking, candidate: Candidate) -> Iterator[str]:
+    build, as_of = candidate.build, inputs.overrides.as_of
     if candidate != ranking.candidates[0]:
         yield f"torch {build} is the best of the builds that are left."
     elif candidate.overruled:
         yield f"torch {build} is forced."
-    elif question.loose_torch:
+    elif inputs.loose_torch:
         yield f"torch {build.torch} is the nearest to the project's pins that runs."
     elif as_of and build.released > as_of:
         yield f"torch {build.torch} is the first release after {as_of} that runs well."
     else:
         when = f" as of {as_of}" if as_of else ""
-        asked = question.wishes.torch is not None or question.wishes.variant
+        asked = inputs.overrides.torch is not None or inputs.overrides.variant
         among = " of those asked for" if asked else ""
         yield f"torch {build} is the newest build{among} that fits{when}."
     passed_over = [
@@ -41,22 +41,22 @@ def why_torch(question: Question, ranking: Ranking, candidate: Candidate) -> Ite
     ]
     if passed_over and not candidate.doubts:
         yield f"Not torch {passed_over[0].build}: {passed_over[0].doubts[0]}."
-    other = cuda_major(question.project)
+    other = cuda_major(inputs.project)
     if other and build.accelerator == "cuda" and build.toolkit[0] == other[0]:
         yield f"CUDA {other[0]} is what {other[1].name} ({other[1].origin}) uses too."
     if not candidate.overruled:
         yield from dict.fromkeys(
             line
-            for machine, gpu in question.gpus
-            for line in _why_it_runs(question, build, machine, gpu)
+            for machine, gpu in inputs.gpus
+            for line in _why_it_runs(inputs, build, machine, gpu)
         )
-    if not question.gpus and build.accelerator == "cuda" and not question.wishes.variant:
-        size = question.catalog.policy.installed_gb.get(str(build.toolkit[0]), "several")
+    if not inputs.gpus and build.accelerator == "cuda" and not inputs.overrides.variant:
+        size = inputs.catalog.policy.installed_gb.get(str(build.toolkit[0]), "several")
         yield f"No CPU build that fits can be had, so this is PyPI's CUDA build: about {size} GB."
 
 
-def _why_it_runs(question: Question, build: Build, machine: Machine, gpu: Gpu) -> Iterator[str]:
-    catalog = question.catalog
+def _why_it_runs(inputs: PlanInputs, build: Build, machine: Machine, gpu: Gpu) -> Iterator[str]:
+    catalog = inputs.catalog
     if gpu.capability and machine.driver:
         code = rules.serving_targets(build.targets, gpu.capability, build.toolkit, catalog)[-1]
         cudnn = f", and so does its cuDNN {build.cudnn}" if build.cudnn else ""
@@ -75,37 +75,39 @@ def _why_it_runs(question: Question, build: Build, machine: Machine, gpu: Gpu) -
         yield "It uses Apple's GPU through MPS."
 
 
-def why_python(question: Question, demands: Demands, candidate: Candidate, python: str) -> str:
-    preferred, project = demands.preferred_python, question.project
-    if question.wishes.python:
+def why_python(
+    inputs: PlanInputs, project_constraints: ProjectConstraints, candidate: Candidate, python: str
+) -> str:
+    preferred, project = project_constraints.preferred_python, inputs.project
+    if inputs.overrides.python:
         return f"Python {python} was asked for."
     if python != candidate.pythons[0]:
         return f"Python {python} is the nearest on which the requirements resolve to wheels."
-    if question.loose_python:
+    if inputs.loose_python:
         return f"Python {python} is the nearest to the project's {project.python} that works."
     if python == preferred:
-        as_of = question.wishes.as_of
+        as_of = inputs.overrides.as_of
         return f"Python {python} is {f'the usual one as of {as_of}' if as_of else 'the default'}."
     if project.python and len(candidate.pythons) == 1 and preferred not in project.python:
         return f"Python {python} is what {project.python_origin or 'the project'} allows."
-    lacking = demands.lacking_wheels(preferred) + demands.lacking_companions(
-        candidate.build, max(candidate.pythons, key=numbers)
-    )
-    gained = [pin for pin in lacking if pin not in demands.lacking_wheels(python)]
+    lacking = project_constraints.lacking_wheels(
+        preferred
+    ) + project_constraints.lacking_companions(candidate.build, max(candidate.pythons, key=numbers))
+    gained = [pin for pin in lacking if pin not in project_constraints.lacking_wheels(python)]
     needing = " and ".join([f"torch {candidate.build.torch}", *gained[:1]])
     stated = f" within the project's {project.python}" if project.python else ""
     return f"Python {python} is the nearest to {preferred}{stated} with wheels for {needing}."
 
 
-def build_warnings(question: Question, candidate: Candidate) -> Iterator[str]:
+def build_warnings(inputs: PlanInputs, candidate: Candidate) -> Iterator[str]:
     build = candidate.build
     yield from (f"Forced, although {reason}." for reason in candidate.overruled)
     general = (
-        f.effect for f in rules.faults(build, None, question.catalog) if f.severity != "broken"
+        f.effect for f in rules.faults(build, None, inputs.catalog) if f.severity != "broken"
     )
     yield from (f"With torch {build}, {effect}." for effect in (*candidate.doubts, *general))
     for name in dict.fromkeys(
-        g.name for _, g in question.gpus if rules.predates(build, g, question.catalog)
+        g.name for _, g in inputs.gpus if rules.predates(build, g, inputs.catalog)
     ):
         yield f"CUDA {dotted(build.toolkit)} is older than {name}; NVRTC may reject that GPU."
     if build.inferred:
@@ -116,14 +118,14 @@ def build_warnings(question: Question, candidate: Candidate) -> Iterator[str]:
         yield "Which Intel GPUs this build serves is not known; verification will tell."
     if not build.official:
         yield f"torch {build} is published outside PyTorch's official release matrix."
-    other = cuda_major(question.project)
+    other = cuda_major(inputs.project)
     if other and build.accelerator == "cuda" and build.toolkit[0] != other[0]:
         yield f"{other[1].name} is for CUDA {other[0]}, and this torch is for {build.toolkit[0]}."
 
 
-def machine_warnings(question: Question, machine: Machine) -> Iterator[str]:
-    catalog = question.catalog
-    gpus = [gpu for owner, gpu in question.gpus if owner is machine]
+def machine_warnings(inputs: PlanInputs, machine: Machine) -> Iterator[str]:
+    catalog = inputs.catalog
+    gpus = [gpu for owner, gpu in inputs.gpus if owner is machine]
     if gpus or machine.access is Access.BROKEN:
         yield from machine.problems
     assumed = {"driver": "Driver", "glibc": "glibc", "macos": "macOS"}
@@ -137,9 +139,9 @@ def machine_warnings(question: Question, machine: Machine) -> Iterator[str]:
         if gpu.capability and gpu.capability not in catalog.architectures:
             yield f"{gpu} is not in the catalog, and is judged by the rules. NVRTC may reject it."
     for gpu in dict.fromkeys(machine.deciding_gpus()):
-        if is_graphics_only(gpu) and gpu not in gpus and question.wishes.variant != "cpu":
+        if is_graphics_only(gpu) and gpu not in gpus and inputs.overrides.variant != "cpu":
             yield f"No torch build has code for the integrated graphics {gpu}, so it is not used."
-    if not machine.label and question.wishes.variant != "cpu":
+    if not machine.label and inputs.overrides.variant != "cpu":
         yield from _unused_gpus(machine, gpus)
 
 

@@ -5,7 +5,7 @@ docs/builds.md states the same rules in prose.
 
 from collections.abc import Callable, Iterable, Iterator
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import MACOS, Build, Fault, GfxOverride, dotted, numbers
 from envbuilder.gpucode import Capability, runs_on
 from envbuilder.machine.model import Gpu, Machine

@@ -10,13 +10,13 @@ from packaging.utils import canonicalize_name
 from envbuilder.project.conda_names import pypi_name
 from envbuilder.project.draft import Draft, Line
 from envbuilder.project.model import CondaDependency, Dependency, Origin
-from envbuilder.project.readers.conda import Spec
+from envbuilder.project.readers.conda import CondaSpec
 from envbuilder.project.readers.pip import PipReader
 from envbuilder.project.tables import names, reason_to_drop, table
 from envbuilder.project.versions import translated
 
 
-def add_specs(specs: list[Spec], draft: Draft, family: list[str]) -> None:
+def add_specs(specs: list[CondaSpec], draft: Draft, family: list[str]) -> None:
     """Sort conda's packages into the draft: Python, torch, pip's, conda's, and noise."""
     is_export = any(spec.name in names("conda", "only-in-exports") for spec in specs) or (
         sum(bool(spec.build) for spec in specs) > max(len(specs) // 2, 3)
@@ -64,7 +64,7 @@ def _reason_to_drop(name: str, is_export: bool) -> str | None:
     return reason_to_drop("conda", name) or reason_to_drop("packages", canonicalize_name(name))
 
 
-def _to_pip(spec: Spec, name: str, why: str, draft: Draft, *, exact: bool = False) -> None:
+def _to_pip(spec: CondaSpec, name: str, why: str, draft: Draft, *, exact: bool = False) -> None:
     # Conda's `=2.0.1` is 2.0.1.*, and torch has no fourth number.
     version = re.sub(r"^(\d+\.\d+\.\d+)\.?\*$", r"==\1", spec.version) if exact else spec.version
     dependency = as_dependency(name, version, spec.line.origin)
@@ -73,7 +73,7 @@ def _to_pip(spec: Spec, name: str, why: str, draft: Draft, *, exact: bool = Fals
     draft.change(dependency.origin, "rewritten", spec.line.text, reason)
 
 
-def _keep(spec: Spec, is_export: bool, draft: Draft) -> None:
+def _keep(spec: CondaSpec, is_export: bool, draft: Draft) -> None:
     version, reasons = spec.version, []
     if spec.channel not in ("", "conda-forge"):
         reasons.append("its channel is not used")

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from envbuilder.errors import redact
 from envbuilder.project.model import FLAG, Origin, Project
+from envbuilder.util.errors import redact
 
 _SHORTEST_HIDDEN = 4
 _SEPARATORS = re.compile(r"[-_.]+")

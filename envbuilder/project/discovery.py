@@ -5,11 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from envbuilder.errors import InputError
-from envbuilder.files import read_text
 from envbuilder.project.package import PACKAGING_FILES, read_packaging_file
 from envbuilder.project.readers.conda import is_conda_list
 from envbuilder.project.readers.pip import logical_lines
+from envbuilder.util.errors import InputError
+from envbuilder.util.files import read_text
 
 Format = Literal["pip", "packaging", "environment", "conda-list"]
 

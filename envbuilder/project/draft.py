@@ -4,8 +4,6 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envbuilder.containment import Root
-from envbuilder.errors import InputError, redact
 from envbuilder.project.model import (
     FLAG,
     Action,
@@ -18,6 +16,8 @@ from envbuilder.project.model import (
     Priority,
     VersionUnion,
 )
+from envbuilder.util.containment import Root
+from envbuilder.util.errors import InputError, redact
 
 MAX_ENTRY_LENGTH = 2048
 MAX_ENTRIES = 10_000
@@ -60,7 +60,7 @@ class IndexSource:
 
 
 @dataclass
-class Package:
+class PackageMetadata:
     """What a project's packaging files declare. Nothing is parsed until it is asked for."""
 
     name: str = ""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.project.draft import Draft, Line, quoted
 from envbuilder.project.model import Link
 from envbuilder.project.requirement import parse_dependency

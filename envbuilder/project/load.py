@@ -7,12 +7,17 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envbuilder.catalog.facts import Catalog
-from envbuilder.errors import InputError
-from envbuilder.files import read_text
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.project.conda_rules import add_specs
 from envbuilder.project.discovery import dependency_files, file_to_read, format_of
-from envbuilder.project.draft import Draft, IndexSource, Line, Package, check_count, relative
+from envbuilder.project.draft import (
+    Draft,
+    IndexSource,
+    Line,
+    PackageMetadata,
+    check_count,
+    relative,
+)
 from envbuilder.project.indexes import assign_packages
 from envbuilder.project.local import resolve_paths
 from envbuilder.project.model import FLAG, Origin, Project, Recipe
@@ -29,6 +34,8 @@ from envbuilder.project.readers.conda import parse_spec
 from envbuilder.project.readers.pip import PipReader, logical_lines
 from envbuilder.project.rules import clean
 from envbuilder.project.source import Source
+from envbuilder.util.errors import InputError
+from envbuilder.util.files import read_text
 
 _NAME_THEM = "Name a file with --file, or the packages with --with, such as --with torch."
 
@@ -134,7 +141,7 @@ def _chosen_file(
     )
 
 
-def _read(path: Path, draft: Draft, family: list[str]) -> Package | None:
+def _read(path: Path, draft: Draft, family: list[str]) -> PackageMetadata | None:
     """Read the file into the draft. For a packaging file, return all that it declares."""
     text, name, reader = read_text(path), relative(path, draft.root), PipReader(draft)
     kind = format_of(path, text)
@@ -164,7 +171,7 @@ def _read(path: Path, draft: Draft, family: list[str]) -> Package | None:
 
 
 def _add_optional(
-    package: Package | None, source: Source, selection: Selection, draft: Draft
+    package: PackageMetadata | None, source: Source, selection: Selection, draft: Draft
 ) -> None:
     if package is None:
         package = read_package(packaging_files(source.folder) if source.folder else [], draft.root)

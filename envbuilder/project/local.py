@@ -9,15 +9,15 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from envbuilder.errors import InputError
-from envbuilder.files import local_path
-from envbuilder.project.draft import Draft, Package, bad_line, check_count, quoted, relative
+from envbuilder.project.draft import Draft, PackageMetadata, bad_line, check_count, quoted, relative
 from envbuilder.project.model import Dependency
 from envbuilder.project.package import base_lines, extra_lines, packaging_files, read_package
 from envbuilder.project.readers.pip import PipReader
 from envbuilder.project.requirement import altered, archive_release
 from envbuilder.project.rules import is_known_extension
 from envbuilder.project.tables import names, reason_to_drop
+from envbuilder.util.errors import InputError
+from envbuilder.util.files import local_path
 
 _BUILD_FOLDER = re.compile(r"_\d{13}/work(/|$)")  # Where conda builds a package.
 
@@ -78,7 +78,7 @@ def package_folder(url: str, path: Path) -> Path:
 
 
 def stated_needs(
-    package: Package, extras: Iterable[str], folder: Path, draft: Draft
+    package: PackageMetadata, extras: Iterable[str], folder: Path, draft: Draft
 ) -> list[Dependency]:
     """Return a local package's requirements: those of the extras, or with none its own."""
     inner = Draft(draft.root, outside=draft.outside, base=folder)
@@ -101,7 +101,9 @@ def _add_indirect(needs: list[Dependency], draft: Draft) -> None:
                 waiting += _folder(need, path, draft)[1]
 
 
-def _needs(package: Package, dependency: Dependency, path: Path, draft: Draft) -> list[Dependency]:
+def _needs(
+    package: PackageMetadata, dependency: Dependency, path: Path, draft: Draft
+) -> list[Dependency]:
     needs: list[Dependency] = []
     try:
         needs += stated_needs(package, (), path, draft)

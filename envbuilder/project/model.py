@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from envbuilder.settings import Address
+from envbuilder.config.settings import Address
 
 Action = Literal["rewritten", "dropped", "deferred"]
 Priority = Literal["first", "supplemental", "explicit"]

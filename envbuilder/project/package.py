@@ -7,9 +7,9 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envbuilder.errors import InputError, did_you_mean
-from envbuilder.project.draft import Line, Package, bad_line, quoted, relative
-from envbuilder.settings import in_any_case
+from envbuilder.config.settings import in_any_case
+from envbuilder.project.draft import Line, PackageMetadata, bad_line, quoted, relative
+from envbuilder.util.errors import InputError, did_you_mean
 
 PACKAGING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
@@ -21,7 +21,7 @@ def packaging_files(folder: Path) -> list[Path]:
     return [path for path in paths if path.is_file()]
 
 
-def read_packaging_file(path: Path, root: Path) -> Package:
+def read_packaging_file(path: Path, root: Path) -> PackageMetadata:
     # Each reader is imported when it is needed, so that a plain project starts sooner.
     name = relative(path, root)
     if path.suffix.lower() == ".toml":
@@ -37,31 +37,31 @@ def read_packaging_file(path: Path, root: Path) -> Package:
     return read_setup_py(path, name)
 
 
-def read_package(paths: Iterable[Path], root: Path) -> Package:
+def read_package(paths: Iterable[Path], root: Path) -> PackageMetadata:
     """Each part comes from the first of the files that states it."""
-    merged = Package()
+    merged = PackageMetadata()
     for path in paths:
         package = read_packaging_file(path, root)
         if merged.requirements:
             package.computed.pop("", None)
         if merged.extras:
             package.computed = {key: at for key, at in package.computed.items() if not key}
-        for part in fields(Package):
+        for part in fields(PackageMetadata):
             setattr(merged, part.name, getattr(merged, part.name) or getattr(package, part.name))
     return merged
 
 
-def base_lines(package: Package) -> list[Line]:
+def base_lines(package: PackageMetadata) -> list[Line]:
     _check_known(package, "")
     return _without_own_extras(package, package.requirements, set())
 
 
-def extra_lines(package: Package, extras: Iterable[str]) -> list[Line]:
+def extra_lines(package: PackageMetadata, extras: Iterable[str]) -> list[Line]:
     seen: set[str] = set()
     return [line for extra in extras for line in _extra(package, extra, seen)]
 
 
-def group_lines(package: Package, groups: Iterable[str]) -> list[Line]:
+def group_lines(package: PackageMetadata, groups: Iterable[str]) -> list[Line]:
     lines: list[Line] = []
     done: set[str] = set()
 
@@ -82,7 +82,7 @@ def group_lines(package: Package, groups: Iterable[str]) -> list[Line]:
     return _without_own_extras(package, lines, set())
 
 
-def _extra(package: Package, extra: str, seen: set[str]) -> list[Line]:
+def _extra(package: PackageMetadata, extra: str, seen: set[str]) -> list[Line]:
     key = _key(extra, package.extras, "extra")
     if key in seen:
         return []
@@ -91,7 +91,7 @@ def _extra(package: Package, extra: str, seen: set[str]) -> list[Line]:
     return _without_own_extras(package, package.extras[key], seen)
 
 
-def _without_own_extras(package: Package, lines: list[Line], seen: set[str]) -> list[Line]:
+def _without_own_extras(package: PackageMetadata, lines: list[Line], seen: set[str]) -> list[Line]:
     """Expand `name[extra]` where the name is the project's own, which no index is to be asked."""
     expanded = []
     for line in lines:
@@ -114,7 +114,7 @@ def _key(name: str, known: Mapping[str, object], kind: str) -> str:
     )
 
 
-def _check_known(package: Package, extra: str) -> None:
+def _check_known(package: PackageMetadata, extra: str) -> None:
     if extra in package.computed:
         raise bad_line(
             package.computed[extra],

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from envbuilder.errors import InputError
-from envbuilder.files import read_text
 from envbuilder.project.draft import Draft, Line, bad_line, quoted
 from envbuilder.project.model import Origin, VersionUnion
 from envbuilder.project.package import packaging_files, read_package
 from envbuilder.project.readers.pip import logical_lines
 from envbuilder.project.versions import overlap, to_minor_level, translated
+from envbuilder.util.errors import InputError
+from envbuilder.util.files import read_text
 
 _PIN_FILE = ".python-version"
 

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from envbuilder.errors import InputError, did_you_mean
-from envbuilder.files import check_format
 from envbuilder.project.draft import Draft, bad_line, check_length, quoted
 from envbuilder.project.model import Dependency, Recipe, Smoke
 from envbuilder.project.readers.toml import Document
 from envbuilder.project.remote import is_ref, split_remote
 from envbuilder.project.requirement import parse_dependency, plain
 from envbuilder.project.tables import DATA
-from envbuilder.shapes import VARIABLE_NAME
+from envbuilder.util.errors import InputError, did_you_mean
+from envbuilder.util.files import check_format
+from envbuilder.util.shapes import VARIABLE_NAME
 
 FORMAT = 1
 

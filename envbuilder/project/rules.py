@@ -7,7 +7,7 @@ from dataclasses import replace
 from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.project.draft import Draft, Line
 from envbuilder.project.model import Dependency, Link, Origin, VersionUnion
 from envbuilder.project.requirement import altered, archive_release

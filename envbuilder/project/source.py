@@ -4,12 +4,12 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envbuilder.errors import InputError, did_you_mean
-from envbuilder.files import read_toml
 from envbuilder.project.draft import quoted
 from envbuilder.project.model import Recipe
 from envbuilder.project.recipes import read_recipe, recipe_named, recipe_of_checkout, shipped_names
 from envbuilder.project.remote import is_ref, repository_name, split_remote
+from envbuilder.util.errors import InputError, did_you_mean
+from envbuilder.util.files import read_toml
 
 # Dependency files in these folders belong to the project above.
 _SUBFOLDERS = ("requirements", "reqs", "envs", "environments", "conda")

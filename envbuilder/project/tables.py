@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from envbuilder.files import read_toml
+from envbuilder.util.files import read_toml
 
 DATA = Path(__file__).parent / "data"
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import Build, dotted, numbers
 from envbuilder.gpucode import Capability, served_targets
 from envbuilder.machine.model import Gpu, Machine

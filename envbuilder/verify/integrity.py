@@ -16,14 +16,14 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envbuilder import process
-from envbuilder.installed import Distribution, versions_in
+from envbuilder.install.installed import Distribution, versions_in
 from envbuilder.project.conda_names import pypi_name
-from envbuilder.shapes import DOTTED, SYSTEM_TEXT, Either, shaped_json
+from envbuilder.util import process
+from envbuilder.util.shapes import DOTTED, SYSTEM_TEXT, Either, shaped_json
 from envbuilder.verify.defect import Defect, listed, warning
 from envbuilder.verify.packages import Packages, exemptions, requirements, size_of
 from envbuilder.verify.report import Check
-from envbuilder.verify.runner import Subject
+from envbuilder.verify.runner import ProbeJob
 
 LOCATION, REQUIREMENTS, FILES = "location", "requirements", "package files"
 
@@ -63,9 +63,9 @@ class _Python:
     libdir: str | None
 
 
-def check_integrity(subject: Subject, facts: Mapping[str, Any]) -> list[Check]:
+def check_integrity(job: ProbeJob, facts: Mapping[str, Any]) -> list[Check]:
     """Check the environment's place, requirements and files. `facts` are the probe's."""
-    python = _describe(subject) if "site_packages" in facts else None
+    python = _describe(job) if "site_packages" in facts else None
     if not python:  # The probe reports a Python that does not start.
         return []
     packages = Packages(Path(facts["site_packages"]))
@@ -76,9 +76,9 @@ def check_integrity(subject: Subject, facts: Mapping[str, Any]) -> list[Check]:
     ]
 
 
-def _describe(subject: Subject) -> _Python | None:
-    command = (subject.python, "-c", _DESCRIBE)
-    result = process.run(command, env=subject.variables, timeout=subject.time_limit)
+def _describe(job: ProbeJob) -> _Python | None:
+    command = (job.python, "-c", _DESCRIBE)
+    result = process.run(command, env=job.variables, timeout=job.time_limit)
     line = result.stdout.partition(_MARK)[2].partition("\n")[0]
     try:
         said = shaped_json(line, _DESCRIPTION)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from envbuilder.files import local_path
 from envbuilder.gpucode import DamagedLibraryError, count_code
-from envbuilder.shapes import SYSTEM_TEXT, shaped_json
+from envbuilder.util.files import local_path
+from envbuilder.util.shapes import SYSTEM_TEXT, shaped_json
 from envbuilder.verify.packages import Packages, size_of
 
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd)$")

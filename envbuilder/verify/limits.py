@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import Build
 from envbuilder.machine.model import Gpu
 from envbuilder.plan import rules

@@ -11,8 +11,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envbuilder.catalog.model import numbers
-from envbuilder.files import read_toml
-from envbuilder.installed import Distribution, read_site, versions_in
+from envbuilder.install.installed import Distribution, read_site, versions_in
+from envbuilder.util.files import read_toml
 
 _METADATA = re.compile(r"([^/\\-]+)[^/\\]*\.(dist-info[/\\]METADATA|egg-info([/\\]PKG-INFO)?)")
 _OLD_TAGS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}

@@ -464,7 +464,7 @@ def loaded_libraries() -> list[str]:
 
 
 def torch_facts() -> dict[str, Any]:
-    questions: dict[str, Callable[[], Any]] = {
+    inputs_by_target: dict[str, Callable[[], Any]] = {
         "torch": lambda: str(torch.__version__),
         "torch_folder": lambda: str(Path(torch.__file__).parent),
         "cuda": lambda: torch.version.cuda,
@@ -472,7 +472,7 @@ def torch_facts() -> dict[str, Any]:
         "targets": lambda: torch._C._cuda_getArchFlags().split(),
     }
     facts = {}
-    for name, ask in questions.items():
+    for name, ask in inputs_by_target.items():
         with contextlib.suppress(Exception):  # Not every build can answer every question.
             facts[name] = ask()
     return facts

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, get_args
 
-from envbuilder.shapes import DOTTED, SYSTEM_TEXT, Either, fits, shaped
+from envbuilder.util.shapes import DOTTED, SYSTEM_TEXT, Either, fits, shaped
 from envbuilder.verify.probe import CONVOLUTION, OPEN
 
 Status = Literal["passed", "failed", "skipped"]

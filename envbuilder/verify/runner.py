@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envbuilder import process
-from envbuilder.containment import Root
-from envbuilder.progress import Progress
 from envbuilder.project.model import Smoke
+from envbuilder.util import process
+from envbuilder.util.containment import Root
+from envbuilder.util.progress import Progress
 from envbuilder.verify.report import Check, Report
 
 PROBE = Path(__file__).with_name("probe.py")
@@ -18,7 +18,7 @@ TIME_LIMIT = 300
 
 
 @dataclass(frozen=True)
-class Subject:
+class ProbeJob:
     """An environment, and what else to try in it."""
 
     python: Path
@@ -31,29 +31,29 @@ class Subject:
 
 
 def run_probe(
-    subject: Subject, device: str, gpus: int, progress: Progress, ignored: Sequence[str] = ()
+    job: ProbeJob, device: str, gpus: int, progress: Progress, ignored: Sequence[str] = ()
 ) -> Report:
     """The library path and GPU variables stay as the user has them: they are part of the truth."""
-    options = [f"--device={device}", f"--gpus={gpus}", f"--time-limit={subject.time_limit}"]
-    options += [f"--module={module}" for module in subject.modules]
+    options = [f"--device={device}", f"--gpus={gpus}", f"--time-limit={job.time_limit}"]
+    options += [f"--module={module}" for module in job.modules]
     options += [f"--ignore={gfx}" for gfx in ignored]
-    folder = subject.python.parent
+    folder = job.python.parent
     path = [folder, *([folder / "Library" / "bin"] if sys.platform == "win32" else [])]
     variables = {
         "PATH": os.pathsep.join([*map(str, path), os.environ.get("PATH", "")]),
-        **subject.variables,
+        **job.variables,
     }
     with Root.temporary() as temporary:
         scratch = temporary.make_folder("scratch")
-        if smoke := subject.smoke:
+        if smoke := job.smoke:
             script = temporary.write_text("smoke.py", smoke.code)
             options += [f"--smoke={script}", f"--smoke-name={smoke.name}"]
-            options += [f"--source={subject.source}"] if subject.source else []
+            options += [f"--source={job.source}"] if job.source else []
             variables |= {
                 k: v.replace("{scratch}", str(scratch)) for k, v in smoke.variables.items()
             }
         result = process.run(
-            [subject.python, PROBE, "--json", *options],
+            [job.python, PROBE, "--json", *options],
             env=variables,
             cwd=scratch,
             on_line=progress.detail,

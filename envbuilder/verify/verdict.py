@@ -4,26 +4,26 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.gpucode import Capability
 from envbuilder.machine.model import Access, Gpu, Machine
 from envbuilder.machine.visibility import amd_order
 from envbuilder.plan import rules
-from envbuilder.progress import Progress
+from envbuilder.util.progress import Progress
 from envbuilder.verify.inspection import inspect, inspect_packages, inspect_system, installed_build
 from envbuilder.verify.integrity import check_integrity
 from envbuilder.verify.libraries import gpu_libraries
 from envbuilder.verify.limits import has_limit, shows_limit
 from envbuilder.verify.probe import CONVOLUTION, OPEN, PRODUCT
 from envbuilder.verify.report import DRIVER, Check, Report, Verdict
-from envbuilder.verify.runner import Subject, run_probe
+from envbuilder.verify.runner import ProbeJob, run_probe
 
 _DEVICES = {"nvidia": "cuda", "amd": "cuda", "apple": "mps", "intel": "xpu"}
 _ESSENTIAL = (OPEN, PRODUCT, CONVOLUTION)
 
 
-def verify_subject(
-    subject: Subject,
+def run_verification(
+    job: ProbeJob,
     here: Machine,
     wanted: Sequence[tuple[Machine, Gpu]],
     catalog: Catalog,
@@ -48,14 +48,14 @@ def verify_subject(
 
     with progress.step("Verifying"):
         if runnable:
-            report = _run_on_gpus(subject, here, local, catalog, progress)
+            report = _run_on_gpus(job, here, local, catalog, progress)
         else:
-            report = run_probe(subject, "cpu", 0, progress)
+            report = run_probe(job, "cpu", 0, progress)
         ran_on = present if runnable and not report.found_no_free_gpu else []
         elsewhere = [pair for pair in wanted if pair not in ran_on]
         inspected = inspect(report.facts, elsewhere, here.platform, catalog)
         inspected += inspect_system(report.facts, [*machines, *(m for m, _ in ran_on)])
-        integrity = check_integrity(subject, report.facts)
+        integrity = check_integrity(job, report.facts)
 
     checks = tuple(dict.fromkeys((*report.checks, *integrity, *inspected)))
     notes = (*_warning_notes(report), *report.notes)
@@ -72,13 +72,13 @@ def verify_subject(
 
 
 def _run_on_gpus(
-    subject: Subject, here: Machine, gpus: Sequence[Gpu], catalog: Catalog, progress: Progress
+    job: ProbeJob, here: Machine, gpus: Sequence[Gpu], catalog: Catalog, progress: Progress
 ) -> Report:
     vendor = gpus[0].vendor if gpus else "nvidia"
     # With MIG, an unclear CUDA_VISIBLE_DEVICES or AMD's variables, only torch knows the count.
     count = len(gpus) if vendor == "nvidia" and not here.problems else 1
     ignored = _unused_amd_gpus(here, gpus) if vendor == "amd" else []
-    report = run_probe(subject, _DEVICES[vendor], count, progress, ignored)
+    report = run_probe(job, _DEVICES[vendor], count, progress, ignored)
     report = _excuse_limits(report, here, gpus, catalog)
 
     checks, notes = list(report.checks), list(report.notes)
@@ -86,7 +86,7 @@ def _run_on_gpus(
         package = check.name.removesuffix(" code")
         if check.status != "failed":
             checks.append(check)
-        elif package not in subject.modules:  # The project may never use that package's code.
+        elif package not in job.modules:  # The project may never use that package's code.
             notes.append(f"{check.detail}.")
         elif _runs_through_ptx(package, Capability.parse(check.device), report, here, catalog):
             notes.append(f"{check.detail}. The driver compiles its PTX on first use.")

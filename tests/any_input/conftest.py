@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from envbuilder import process
+from envbuilder.commands.session import Request, prepare
 from envbuilder.machine.describe import Description
-from envbuilder.progress import Progress
-from envbuilder.workflows.planning import Request, prepare
+from envbuilder.util import process
+from envbuilder.util.progress import Progress
 from tests.lock.test_stored import FORMAT_1
 
 
@@ -24,11 +24,11 @@ def write(tmp_path):
 
 
 @pytest.fixture
-def question(tmp_path):
+def inputs(tmp_path):
     """The frozen lock's project on a V100, with few builds, so that planning is quick."""
     description = Description(("v100",), platform="linux-x86_64")
     request = Request(str(FORMAT_1 / "requirements.txt"), description)
-    asked = prepare(request, Progress(), tmp_path).question
+    asked = prepare(request, Progress(), tmp_path).inputs
     builds = tuple(build for build in asked.catalog.builds if str(build.torch) == "2.14.1")
     return replace(asked, catalog=replace(asked.catalog, builds=builds))
 

@@ -5,15 +5,15 @@ import json
 import pytest
 
 from envbuilder.cli.text import report_lines
+from envbuilder.commands.context import Context
+from envbuilder.commands.doctor import diagnose_environment
+from envbuilder.commands.verify import verify
 from envbuilder.doctor.collector import MARK
-from envbuilder.install.site import Site
-from envbuilder.installed import SITE_PACKAGES
+from envbuilder.environment.replacement import Site
+from envbuilder.install.installed import SITE_PACKAGES
 from envbuilder.machine.describe import Description
 from envbuilder.machine.model import Machine
-from envbuilder.progress import Progress
-from envbuilder.workflows.context import Context
-from envbuilder.workflows.diagnosis import diagnose_environment
-from envbuilder.workflows.verification import verify
+from envbuilder.util.progress import Progress
 from tests.lock.test_stored import FORMAT_1
 from tests.support.mutation import Json, Text, survives
 

@@ -7,9 +7,9 @@ import pytest
 
 from envbuilder.catalog.listing import offers
 from envbuilder.catalog.measure import Wheel
+from envbuilder.config.settings import load_settings
 from envbuilder.gpucode import DamagedLibraryError, count_code, served_targets
 from envbuilder.index import Index
-from envbuilder.settings import load_settings
 from tests.catalog.indexes import torch_wheel
 from tests.support.libraries import dll, elf
 from tests.support.mutation import Bytes, Json, Text, survives

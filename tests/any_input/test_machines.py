@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from envbuilder.errors import NoFitError
-from envbuilder.files import parse_toml
 from envbuilder.machine.describe import Description, describe
+from envbuilder.machine.file import machine_from_json, machine_to_json
 from envbuilder.machine.model import Machine
 from envbuilder.machine.reading import Card
-from envbuilder.machine.saved import machine_from_json, machine_to_json
 from envbuilder.machine.visibility import VARIABLE, visible_cards
 from envbuilder.plan.document import plan_to_json
 from envbuilder.plan.planner import make_plan
+from envbuilder.util.errors import NoFitError
+from envbuilder.util.files import parse_toml
 from tests.machine.system import AMD, T4
 from tests.machine.test_saved import FORMAT_1
 from tests.machine.test_smi import BANNER, ROW
@@ -21,10 +21,10 @@ from tests.support.mutation import Json, Text, Toml, survives
 
 
 @pytest.fixture
-def plan_for(question):
+def plan_for(inputs):
     def plan(machines):
         try:
-            return plan_to_json(make_plan(replace(question, machines=machines)))
+            return plan_to_json(make_plan(replace(inputs, machines=machines)))
         except NoFitError:
             return None
 

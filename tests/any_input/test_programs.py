@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from envbuilder.install.conda import named_prefix
-from envbuilder.install.pythons import Pythons, named_interpreter
-from envbuilder.lock.compiled import parse_pins
-from envbuilder.lock.model import Pin, Spec, Target
-from envbuilder.lock.uv import UvResolver
-from envbuilder.progress import Progress
-from envbuilder.settings import load_settings
+from envbuilder.config.settings import load_settings
+from envbuilder.lockfile.model import Pin, Spec, WheelPlatform
+from envbuilder.tools.compile_files import parse_pins
+from envbuilder.tools.conda import named_prefix
+from envbuilder.tools.pythons import Pythons, named_interpreter
+from envbuilder.tools.uv import UvResolver
+from envbuilder.util.progress import Progress
 from tests.support.mutation import Json, Text, Toml, survives
 
-SPEC = Spec(Target("linux-x86_64", "3.12", "2.28"), ("a @ git+https://me:pw@example.org/a",))
+SPEC = Spec(WheelPlatform("linux-x86_64", "3.12", "2.28"), ("a @ git+https://me:pw@example.org/a",))
 COMPILED = """--index-url https://mirror.test
 a @ git+https://****@example.org/a@0abc  # via -r requirements.in
 torch==2.14.1+cu126       # via -c constraints.in, a

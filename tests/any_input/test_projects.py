@@ -9,11 +9,11 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envbuilder.catalog.model import LINUX, Build
-from envbuilder.errors import InputError
-from envbuilder.files import parse_toml
 from envbuilder.project.adapt import cuda_major, for_backend, for_build, pythons_with_wheels
 from envbuilder.project.load import Selection, load_project
 from envbuilder.project.source import locate
+from envbuilder.util.errors import InputError
+from envbuilder.util.files import parse_toml
 from tests.project.test_conda import ENVIRONMENT, EXPORT
 from tests.project.test_packaging import PYPROJECT
 from tests.project.test_recipes import RECIPE

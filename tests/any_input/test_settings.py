@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from envbuilder import process
-from envbuilder.installer_config import borrowed_settings
-from envbuilder.lock.conda import conda_variables
-from envbuilder.lock.piptools import pip_variables
+from envbuilder.commands import overrides as overrides
+from envbuilder.config.settings import load_settings
+from envbuilder.config.tool_config import borrowed_settings
 from envbuilder.plan.document import plan_to_json
 from envbuilder.plan.planner import make_plan
-from envbuilder.settings import load_settings
-from envbuilder.workflows import wishes
+from envbuilder.resolve.conda import conda_variables
+from envbuilder.tools.pip import pip_variables
+from envbuilder.util import process
 from tests.support.mutation import Json, Text, Toml, survives
 
 MIRROR = "https://user:secret@mirror.test:8443/simple"
@@ -100,16 +100,16 @@ def test_variables(apply, name, sample):
         ("as_of", "2026-10-10"),
     ],
 )
-def test_wishes(question, flag, sample):
+def test_wishes(inputs, flag, sample):
     parse = {
-        "torch": lambda text: wishes.parse_torch(text)[0],
-        "variant": lambda text: wishes.parse_variant(text, question.catalog),
-        "python": wishes.python_minor,
-        "as_of": lambda text: wishes.parse_as_of(text, None),
+        "torch": lambda text: overrides.parse_torch(text)[0],
+        "variant": lambda text: overrides.parse_variant(text, inputs.catalog),
+        "python": overrides.python_minor,
+        "as_of": lambda text: overrides.parse_as_of(text, None),
     }[flag]
 
     def use(text):
-        wished = replace(question.wishes, **{flag: parse(text)})
-        plan_to_json(make_plan(replace(question, wishes=wished)))
+        wished = replace(inputs.overrides, **{flag: parse(text)})
+        plan_to_json(make_plan(replace(inputs, overrides=wished)))
 
     survives(use, Text(sample), rounds=50)

@@ -11,15 +11,16 @@ import pytest
 
 from envbuilder.catalog.refresh import differences
 from envbuilder.catalog.store import read_catalog, staleness_hint
-from envbuilder.errors import NoFitError
-from envbuilder.files import read_toml
-from envbuilder.install.record import lock_to_json
-from envbuilder.lock import conda_file, folder, specs
-from envbuilder.lock.choice import choose
+from envbuilder.environment.record import lock_to_json
+from envbuilder.image.folder import RECORD, write_folder
+from envbuilder.lockfile import conda_file, lock_files
+from envbuilder.lockfile.selection import choose
 from envbuilder.plan.document import plan_to_json
 from envbuilder.plan.planner import make_plan
-from envbuilder.templating import render
-from envbuilder.workflows.image_folder import RECORD, write_folder
+from envbuilder.resolve import specs
+from envbuilder.util.errors import NoFitError
+from envbuilder.util.files import read_toml
+from envbuilder.util.templating import render
 from tests.lock.test_stored import FORMAT_1
 from tests.support.mutation import Json, Text, Toml, survives
 
@@ -42,7 +43,7 @@ def source_of(path):
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "torch.txt", "sources.txt"])
-def test_lock_folders(question, write, tmp_path, name):
+def test_lock_folders(inputs, write, tmp_path, name):
     copy = shutil.copytree(LOCK, tmp_path / "lock")
     write("lock/sources.txt", SOURCES)
     manifest = json.loads((LOCK / "manifest.json").read_bytes())
@@ -50,15 +51,15 @@ def test_lock_folders(question, write, tmp_path, name):
     manifest["relaxed"] = [{"name": "plots", "from": "==0.9", "to": "1.0"}]
     write("lock/manifest.json", json.dumps(manifest))
     # A build that the catalog lacks is taken from the manifest.
-    others = tuple(build for build in question.catalog.builds if build.variant != "cu126")
-    question = replace(question, catalog=replace(question.catalog, builds=others))
+    others = tuple(build for build in inputs.catalog.builds if build.variant != "cu126")
+    inputs = replace(inputs, catalog=replace(inputs.catalog, builds=others))
 
     def use(text):
         write(f"lock/{name}", text)
-        plan, lock = folder.open_lock(choose(question, lambda same, _: same, named=copy), copy)
-        assert specs.target_of(plan).tags
+        plan, lock = lock_files.open_lock(choose(inputs, lambda same, _: same, named=copy), copy)
+        assert specs.wheel_platform(plan).tags
         json.dumps([plan_to_json(plan), lock_to_json(lock), lock.versions()])
-        "".join(folder.requirement_files(plan, lock, stored=False).values()).encode()
+        "".join(lock_files.requirement_files(plan, lock, stored=False).values()).encode()
 
     survives(use, source_of(copy / name))
 
@@ -78,7 +79,7 @@ def test_conda_lock_files(source):
 
 
 @pytest.mark.parametrize("name", ["catalog.toml", "builds.csv", "pairs.csv"])
-def test_saved_catalogs(question, write, tmp_path, name):
+def test_saved_catalogs(inputs, write, tmp_path, name):
     copy = shutil.copytree(CATALOG, tmp_path / "catalog")
     whole = read_catalog(copy)
 
@@ -88,7 +89,7 @@ def test_saved_catalogs(question, write, tmp_path, name):
         differences(whole, catalog)
         staleness_hint(catalog, date(2030, 1, 1))
         with contextlib.suppress(NoFitError):
-            plan_to_json(make_plan(replace(question, catalog=catalog)), explain=True)
+            plan_to_json(make_plan(replace(inputs, catalog=catalog)), explain=True)
 
     survives(use, source_of(copy / name), rounds=60)
 

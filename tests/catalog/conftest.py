@@ -3,10 +3,10 @@ from datetime import date
 
 import pytest
 
-from envbuilder.catalog.facts import DATA
+from envbuilder.catalog.catalog import DATA
 from envbuilder.catalog.refresh import refresh
-from envbuilder.progress import Progress
-from envbuilder.settings import load_settings
+from envbuilder.config.settings import load_settings
+from envbuilder.util.progress import Progress
 from tests.catalog.indexes import small_catalog, torch_wheel
 
 

@@ -7,7 +7,7 @@ from datetime import date
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import LINUX, LINUX_ARM, MACOS, WINDOWS, Build, Pair
 from tests.support.libraries import dll, elf
 from tests.support.wheels import wheel

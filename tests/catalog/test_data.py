@@ -3,7 +3,7 @@
 import pytest
 from packaging.version import Version
 
-from envbuilder.catalog.facts import DATA
+from envbuilder.catalog.catalog import DATA
 from envbuilder.catalog.model import LINUX_ARM, MACOS, PLATFORMS
 from envbuilder.catalog.store import write_catalog
 

@@ -7,8 +7,8 @@ from packaging.version import Version
 from envbuilder.catalog.model import LINUX, LINUX_ARM, MACOS, WINDOWS, Build
 from envbuilder.catalog.refresh import differences, refresh
 from envbuilder.catalog.store import read_catalog, write_catalog
-from envbuilder.progress import Progress
-from envbuilder.settings import load_settings
+from envbuilder.config.settings import load_settings
+from envbuilder.util.progress import Progress
 from tests.catalog.indexes import (
     TARGETS,
     build,

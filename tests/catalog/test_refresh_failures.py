@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from envbuilder.catalog.refresh import refresh
-from envbuilder.errors import InstallError, UnreachableError
-from envbuilder.settings import load_settings
+from envbuilder.config.settings import load_settings
+from envbuilder.util.errors import InstallError, UnreachableError
 from tests.catalog.indexes import CODE, break_off, ignore_ranges, noise, small_catalog, torch_wheel
 from tests.support.libraries import elf
 from tests.support.server import closed_port_url

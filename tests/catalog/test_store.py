@@ -17,7 +17,7 @@ from envbuilder.catalog.store import (
     staleness_hint,
     write_catalog,
 )
-from envbuilder.errors import InputError, InstallError
+from envbuilder.util.errors import InputError, InstallError
 from tests.catalog.indexes import small_catalog
 
 # Saved by the first envbuild. Users have such folders, so these files never change.

@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from envbuilder.install import conda_forge
-from envbuilder.progress import Progress
-from envbuilder.settings import load_settings
+from envbuilder.config.settings import load_settings
+from envbuilder.tools import rattler
+from envbuilder.util.progress import Progress
 from tests.support.torch import PYTHON, installed, snapshot
 from tests.support.wheels import wheel
 
@@ -118,7 +118,7 @@ def test_without_any_conda_micromamba_and_python_are_fetched(shop, tmp_path):
 
 def test_the_users_own_conda_builds_and_finds_a_named_environment(shop, tmp_path):
     declare(shop, ["pytorch"])
-    conda_forge.fetch("conda", base := tmp_path / "base", load_settings(), Progress())
+    rattler.fetch("conda", base := tmp_path / "base", load_settings(), Progress())
     env = {"CONDA_EXE": str(base / "bin/conda"), "HOME": str(tmp_path)}
 
     run = shop.create("--name", "lab", "--json", env=env)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from envbuilder.catalog.facts import DATA
+from envbuilder.catalog.catalog import DATA
 from tests.support.server import closed_port_url
 from tests.support.torch import PYTHON, envbuild, installed, torch_wheel
 from tests.support.wheels import sdist, source_tree, wheel

@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from envbuilder.install.record import read_record
-from envbuilder.install.site import Site
+from envbuilder.environment.record import read_record
+from envbuilder.environment.replacement import Site
 from tests.support.torch import BROKEN, installed, snapshot, torch_wheel
 from tests.support.wheels import wheel
 

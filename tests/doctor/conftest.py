@@ -6,12 +6,12 @@ import zipfile
 
 import pytest
 
+from envbuilder.config.settings import load_settings
 from envbuilder.doctor.diagnosis import diagnose
 from envbuilder.doctor.logs import read_log
 from envbuilder.doctor.pasted import read_pasted
-from envbuilder.lock.uv import run_uv
 from envbuilder.machine.host import this_platform
-from envbuilder.settings import load_settings
+from envbuilder.tools.uv import run_uv
 from tests.support.driver import simulated_driver
 from tests.support.torch import PYTHON, envbuild, publish_torch
 from tests.support.wheels import wheel

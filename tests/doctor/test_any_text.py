@@ -12,9 +12,9 @@ import tracemalloc
 import pytest
 
 from envbuilder.doctor import logs
-from envbuilder.doctor.knowledge import families, find_messages
 from envbuilder.doctor.logs import plain_lines, read_log
-from envbuilder.errors import InputError
+from envbuilder.doctor.messages import families, find_messages
+from envbuilder.util.errors import InputError
 from tests.doctor.texts import NO_KERNEL, NOT_INITIALIZED, causes, collect_env, smi, unsupported
 from tests.support.torch import envbuild
 

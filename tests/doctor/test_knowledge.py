@@ -2,7 +2,7 @@ import re
 import runpy
 
 from envbuilder.doctor.cures import NEEDS_A_BUILD
-from envbuilder.doctor.knowledge import causes, families
+from envbuilder.doctor.messages import causes, families
 from tests.support.torch import ROOT
 
 

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from envbuilder.lock.uv import run_uv
-from envbuilder.settings import load_settings
+from envbuilder.config.settings import load_settings
+from envbuilder.tools.uv import run_uv
 from tests.support.driver import simulated_driver
 from tests.support.torch import envbuild, installed
 

@@ -15,11 +15,11 @@ from signal import SIGINT, SIGKILL
 
 import pytest
 
-from envbuilder import interrupts
-from envbuilder.errors import InstallError
-from envbuilder.install.site import Site
-from envbuilder.install.snapshot import Snapshot
-from envbuilder.lock.writing import finish_interrupted, write_folders
+from envbuilder.environment.replacement import Site
+from envbuilder.environment.snapshot import Snapshot
+from envbuilder.lockfile.writing import finish_interrupted, write_folders
+from envbuilder.util import interrupts
+from envbuilder.util.errors import InstallError
 from tests.faults.bench import PATIENCE, state
 from tests.support.files import write_text
 

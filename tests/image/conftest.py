@@ -3,14 +3,14 @@ import sys
 
 import pytest
 
+from envbuilder.commands.session import Request, prepare
 from envbuilder.image.contents import assemble
+from envbuilder.image.folder import write_folder
 from envbuilder.image.formats import all_files
-from envbuilder.image.model import Options
-from envbuilder.lock.model import Lock, Pin
+from envbuilder.image.model import ImageOptions
+from envbuilder.lockfile.model import Lock, Pin
 from envbuilder.machine.describe import Description
-from envbuilder.progress import Progress
-from envbuilder.workflows.image_folder import write_folder
-from envbuilder.workflows.planning import Request, prepare
+from envbuilder.util.progress import Progress
 from tests.image.machine import Machine
 
 # As many as a real Python has, with hashes that compress no better.
@@ -52,8 +52,8 @@ def image(tmp_path, machine):
 
     def write(plan, *formats, packages=(), glibc="2.28", **options):
         torch = (pin("torch", plan.torch_version),)
-        lock = Lock(plan.question.platform, plan.python, glibc, torch, tuple(packages))
-        options = Options(formats or ("shell",), **{"root": str(machine.root), **options})
+        lock = Lock(plan.inputs.platform, plan.python, glibc, torch, tuple(packages))
+        options = ImageOptions(formats or ("shell",), **{"root": str(machine.root), **options})
         files = all_files(assemble(plan, lock, PYTHON_PACKAGES, options), plan)
         write_folder(tmp_path / "image", files)
         return tmp_path / "image"

@@ -9,16 +9,16 @@ from dataclasses import replace
 
 import pytest
 
-from envbuilder.errors import InputError
 from envbuilder.image.contents import assemble
 from envbuilder.image.excerpt import excerpt
 from envbuilder.image.formats import FORMATS, all_files
-from envbuilder.image.model import Options, safe_name
+from envbuilder.image.model import ImageOptions, safe_name
 from envbuilder.image.userdata import AWS_LIMIT
-from envbuilder.lock.folder import read_lock
-from envbuilder.lock.manifest import read_manifest
-from envbuilder.lock.shelf import Stored
-from envbuilder.templating import _dockerfile, _hcl, _systemd
+from envbuilder.lockfile.lock_files import read_lock
+from envbuilder.lockfile.manifest import read_manifest
+from envbuilder.lockfile.store import StoredLock
+from envbuilder.util.errors import InputError
+from envbuilder.util.templating import _dockerfile, _hcl, _systemd
 from tests.image.conftest import PYTHON_PACKAGES, pin
 from tests.image.userdata import unpack
 from tests.support import libraries
@@ -129,9 +129,9 @@ def test_the_dockerfile_installs_torch_before_it_sees_the_other_pins(image, plan
 
 def test_the_shipped_yolov5_lock_fits_in_user_data_the_same_each_time(plan):
     plan = plan(project="yolov5", instance=("g5.xlarge",))
-    lock = read_lock(Stored(plan.lock, read_manifest(plan.lock)), plan.project)
+    lock = read_lock(StoredLock(plan.lock, read_manifest(plan.lock)), plan.project)
     first, second = (
-        all_files(assemble(plan, lock, PYTHON_PACKAGES, Options(tuple(FORMATS))), plan)
+        all_files(assemble(plan, lock, PYTHON_PACKAGES, ImageOptions(tuple(FORMATS))), plan)
         for _ in range(2)
     )
     assert len(first["user-data.gz"]) <= AWS_LIMIT

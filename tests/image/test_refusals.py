@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 from envbuilder.cli import run
-from envbuilder.errors import InputError, NoFitError
 from envbuilder.image import limits
-from envbuilder.image.model import Options
-from envbuilder.lock.model import Lock, Pin
-from envbuilder.workflows.image_folder import RECORD, write_folder
+from envbuilder.image.folder import RECORD, write_folder
+from envbuilder.image.model import ImageOptions
+from envbuilder.lockfile.model import Lock, Pin
+from envbuilder.util.errors import InputError, NoFitError
 
 
 def lock_of(*pins):
@@ -74,7 +74,7 @@ def test_a_repository_is_carried_without_its_credentials(plan, image, machine):
     assert "git" in machine.installed()
     assert "tool @ git+https://git.invalid/tool@a" in (folder / "lock/sources.txt").read_text()
     assert not any(b"secret" in path.read_bytes() for path in folder.rglob("*.*"))
-    (warning,) = limits.omissions(plan("t4"), lock_of(private), Options())
+    (warning,) = limits.omissions(plan("t4"), lock_of(private), ImageOptions())
     assert "credentials for git.invalid" in warning
 
 
@@ -82,7 +82,7 @@ def test_a_repository_is_carried_without_its_credentials(plan, image, machine):
 def test_a_token_in_a_query_gets_advice_that_works(plan, token, remedy):
     private = Pin("tool", url=f"https://files.invalid/tool.zip?private_token={token}")
 
-    (warning,) = limits.omissions(plan("t4"), lock_of(private), Options())
+    (warning,) = limits.omissions(plan("t4"), lock_of(private), ImageOptions())
 
     assert remedy in warning
 
@@ -91,15 +91,15 @@ def test_what_is_left_out_is_named(plan):
     kepler = plan("k80")
     kepler = replace(kepler, variables={"DATA": f"{kepler.project.folder}/data", "SEED": "1"})
     assert limits.carried_variables(kepler) == {"SEED": "1"}
-    assert list(limits.omissions(kepler, lock_of(), Options())) == [
+    assert list(limits.omissions(kepler, lock_of(), ImageOptions())) == [
         "DATA is not set in the image, since it points into the checkout.",
         "The bootstrap can install this driver only on: ubuntu-22.",
     ]
     amd = plan("mi300x", **{"torch-index": "https://torch.invalid"})
-    mirror, driver = limits.omissions(amd, lock_of(), Options())
+    mirror, driver = limits.omissions(amd, lock_of(), ImageOptions())
     assert "PIP_FIND_LINKS" in mirror
     assert "No driver is installed" in driver
-    assert list(limits.omissions(amd, lock_of(), Options(("dockerfile",)))) == [mirror]
+    assert list(limits.omissions(amd, lock_of(), ImageOptions(("dockerfile",)))) == [mirror]
 
 
 def test_a_new_image_replaces_the_old_and_keeps_the_users_files(tmp_path):

@@ -9,9 +9,9 @@ from io import BytesIO
 
 import pytest
 
+from envbuilder.environment.fingerprints import SITE_PACKAGES
 from envbuilder.install.bytecode import Bytecode
-from envbuilder.install.fingerprints import SITE_PACKAGES
-from envbuilder.lock.piptools import venv_python
+from envbuilder.tools.pip import venv_python
 from tests.support.wheels import wheel
 
 FILES = {

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from envbuilder.errors import InstallError
+from envbuilder.commands.session import Request, prepare
 from envbuilder.install import preflight
-from envbuilder.lock.model import Lock, Pin
+from envbuilder.lockfile.model import Lock, Pin
 from envbuilder.machine.describe import Description
-from envbuilder.progress import Progress
-from envbuilder.workflows.planning import Request, prepare
+from envbuilder.util.errors import InstallError
+from envbuilder.util.progress import Progress
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="system libraries are Linux's")
 NEEDS = """

@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from envbuilder.errors import InstallError
-from envbuilder.install.pythons import Pythons
-from envbuilder.progress import Progress
-from envbuilder.settings import load_settings
+from envbuilder.config.settings import load_settings
+from envbuilder.tools.pythons import Pythons
+from envbuilder.util.errors import InstallError
+from envbuilder.util.progress import Progress
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are shell scripts")
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from envbuilder.errors import InputError
-from envbuilder.lock import conda_file
+from envbuilder.lockfile import conda_file
+from envbuilder.util.errors import InputError
 
 
 def package_at(url):

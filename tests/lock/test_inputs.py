@@ -2,7 +2,7 @@
 
 import pytest
 
-from envbuilder.lock.inputs import inputs_digest
+from envbuilder.lockfile.inputs import inputs_digest
 from envbuilder.project.load import Selection, load_project
 from envbuilder.project.source import locate
 

@@ -7,25 +7,25 @@ from pathlib import Path
 import pytest
 
 from envbuilder import cli
-from envbuilder.containment import Root
-from envbuilder.errors import InputError
-from envbuilder.files import shipped_folder
-from envbuilder.install.record import read_record
-from envbuilder.lock import folder, writing
-from envbuilder.lock.manifest import read_manifest
-from envbuilder.lock.shelf import Stored, plan_with
+from envbuilder.commands.session import Request, prepare
+from envbuilder.environment.record import read_record
+from envbuilder.lockfile import lock_files, writing
+from envbuilder.lockfile.manifest import read_manifest
+from envbuilder.lockfile.store import StoredLock, plan_with
 from envbuilder.machine.describe import Description
-from envbuilder.progress import Progress
 from envbuilder.project.model import Project
-from envbuilder.work_folder import WorkFolder
-from envbuilder.workflows.planning import Request, prepare
+from envbuilder.util.containment import Root
+from envbuilder.util.errors import InputError
+from envbuilder.util.files import shipped_folder
+from envbuilder.util.progress import Progress
+from envbuilder.util.work_folder import WorkFolder
 
 # As the first release wrote them. Every later release must open them whole.
 FORMAT_1 = Path(__file__).with_name("format-1")
 
 
 def read(path):
-    return folder.read_lock(Stored(path, read_manifest(path)), Project("any", path))
+    return lock_files.read_lock(StoredLock(path, read_manifest(path)), Project("any", path))
 
 
 def task_for(project, gpu, **flags):
@@ -40,12 +40,12 @@ def copy(tmp_path):
 
 def test_a_format_1_lock_opens_and_still_matches_its_project():
     lock = read(FORMAT_1 / "lock")
-    task = task_for(FORMAT_1 / "requirements.txt", "v100")
-    task = replace(task, request=replace(task.request, lock=FORMAT_1 / "lock"))
+    session = task_for(FORMAT_1 / "requirements.txt", "v100")
+    session = replace(session, request=replace(session.request, lock=FORMAT_1 / "lock"))
 
     assert lock.versions().items() >= {"torch": "2.14.1+cu126", "plots": "1.0"}.items()
     assert all(len(pin.hashes) == 1 for pin in lock.pins)
-    assert str(task.plan().build) == "2.14.1 cu126"
+    assert str(session.plan().build) == "2.14.1 cu126"
 
 
 def test_a_format_1_record_opens(tmp_path):
@@ -60,10 +60,10 @@ def test_a_format_1_record_opens(tmp_path):
 
 def test_a_build_that_the_catalog_lacks_is_judged_from_the_manifest(copy):
     def verdict(gpu):
-        question = task_for(FORMAT_1 / "requirements.txt", gpu).question
-        older = tuple(b for b in question.catalog.builds if b.torch.release < (2, 14))
-        question = replace(question, catalog=replace(question.catalog, builds=older))
-        return plan_with(question, Stored(copy, read_manifest(copy)))
+        inputs = task_for(FORMAT_1 / "requirements.txt", gpu).inputs
+        older = tuple(b for b in inputs.catalog.builds if b.torch.release < (2, 14))
+        inputs = replace(inputs, catalog=replace(inputs.catalog, builds=older))
+        return plan_with(inputs, StoredLock(copy, read_manifest(copy)))
 
     assert str(verdict("v100").build) == "2.14.1 cu126"
     assert "no code for B200" in verdict("b200")
@@ -77,7 +77,7 @@ def test_a_lock_saved_another_way_is_the_same_lock(copy, encoding, newline):
         path.write_text(path.read_text(), encoding, newline=newline)
 
     assert read(copy) == read(FORMAT_1 / "lock")
-    assert folder.edited_files(Stored(copy, read_manifest(copy))) == []
+    assert lock_files.edited_files(StoredLock(copy, read_manifest(copy))) == []
 
 
 @pytest.mark.parametrize(

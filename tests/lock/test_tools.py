@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from envbuilder.install.pythons import Pythons
-from envbuilder.lock.model import Spec, Target
-from envbuilder.lock.piptools import PipToolsResolver, pip_variables
-from envbuilder.lock.uv import run_uv
+from envbuilder.config.settings import load_settings
+from envbuilder.lockfile.model import Spec, WheelPlatform
 from envbuilder.machine.host import this_platform
-from envbuilder.progress import Progress
 from envbuilder.project.model import Link, Origin
-from envbuilder.settings import load_settings
+from envbuilder.tools.pip import PipToolsResolver, pip_variables
+from envbuilder.tools.pythons import Pythons
+from envbuilder.tools.uv import run_uv
+from envbuilder.util.progress import Progress
 from tests.support.wheels import wheel
 
 
@@ -41,7 +41,7 @@ def test_a_comma_does_not_split_an_address_for_uv(tmp_path):
 @pytest.mark.skipif(this_platform() != "linux-x86_64", reason="needs conda-forge's Python 3.7")
 def test_the_last_pip_tools_for_the_oldest_python_keeps_to_constraints():
     settings = load_settings()
-    spec = Spec(Target("linux-x86_64", "3.7", "2.17"), ("python-dateutil",), ("six<1.16",))
+    spec = Spec(WheelPlatform("linux-x86_64", "3.7", "2.17"), ("python-dateutil",), ("six<1.16",))
 
     pins = PipToolsResolver(settings, Pythons(settings, Progress())).resolve(spec)
 

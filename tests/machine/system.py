@@ -9,9 +9,9 @@ import sys
 import pytest
 
 from envbuilder.machine.detect import detect
+from envbuilder.machine.file import machine_from_json
 from envbuilder.machine.host import Host
 from envbuilder.machine.reading import Reading
-from envbuilder.machine.saved import machine_from_json
 from tests.support.driver import simulated_driver
 
 NVIDIA, AMD, INTEL = "10de", "1002", "8086"
@@ -30,7 +30,7 @@ from envbuilder.catalog.store import load_catalog
 from envbuilder.machine.detect import detect
 from envbuilder.machine.host import Host
 from envbuilder.machine.nvml import read_nvml
-from envbuilder.machine.saved import machine_to_json
+from envbuilder.machine.file import machine_to_json
 
 root, environ, time_limit = json.loads(sys.argv[1])
 host = Host(pathlib.Path(root), environ, "linux-x86_64", "2.35")

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from envbuilder.catalog.model import LINUX, LINUX_ARM, MACOS, WINDOWS
-from envbuilder.errors import InputError
 from envbuilder.machine import describe as module
 from envbuilder.machine.describe import Description, describe
 from envbuilder.machine.model import Gpu, Machine
+from envbuilder.util.errors import InputError
 from tests.machine.system import targets
 from tests.machine.test_saved import CONTRACT, FORMAT_1
 

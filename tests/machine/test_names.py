@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from envbuilder.errors import InputError
 from envbuilder.machine.names import match_gpu
+from envbuilder.util.errors import InputError
 
 
 def outcome(name, catalog):

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from envbuilder.errors import InputError
 from envbuilder.gpucode import Capability
+from envbuilder.machine.file import machine_to_json, read_machine
 from envbuilder.machine.model import Gpu, Machine
-from envbuilder.machine.saved import machine_to_json, read_machine
+from envbuilder.util.errors import InputError
 
 # People keep these files, so this one never changes: a new format gets a new fixture.
 FORMAT_1 = Path(__file__).parent / "data/machine-format-1.json"

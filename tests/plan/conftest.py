@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
+from envbuilder.commands.overrides import parse_torch
 from envbuilder.machine.describe import Description, describe
-from envbuilder.plan.model import Question, Wishes
+from envbuilder.plan.model import Overrides, PlanInputs
 from envbuilder.plan.planner import make_plan
 from envbuilder.project.adapt import for_backend
 from envbuilder.project.load import Selection, load_project
 from envbuilder.project.source import locate
-from envbuilder.workflows.wishes import parse_torch
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def plan(catalog, tmp_path):
         about = {key: flags.pop(key) for key in ("driver", "platform", "glibc") if key in flags}
         description = Description(gpu=gpus, **{"platform": "linux-x86_64", **about})
         machines = machines or describe(description, known, here=None)
-        wishes = Wishes(torch=parse_torch(torch)[0], **flags)
-        return make_plan(Question(project, machines, wishes, known))
+        overrides = Overrides(torch=parse_torch(torch)[0], **flags)
+        return make_plan(PlanInputs(project, machines, overrides, known))
 
     return run

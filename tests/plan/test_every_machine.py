@@ -6,14 +6,14 @@ import random
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from envbuilder.catalog.facts import DATA
+from envbuilder.catalog.catalog import DATA
 from envbuilder.catalog.model import PLATFORMS
-from envbuilder.files import read_toml
 from envbuilder.machine.model import Gpu, Machine
-from envbuilder.plan.model import Question, RefusedError, Wishes
+from envbuilder.plan.model import Overrides, PlanInputs, RefusedError
 from envbuilder.plan.planner import make_plan
 from envbuilder.plan.ranking import rank
 from envbuilder.project.model import Project
+from envbuilder.util.files import read_toml
 
 SEED = 20261225
 
@@ -82,14 +82,14 @@ def runs_on_amd(row, gfx):
     )
 
 
-def works(row, target, machine, wishes):
+def works(row, target, machine, overrides):
     pythons = (row["pypi_pythons"] or row["index_pythons"]).split()
     on_index = row["index_version"] and "existence" not in row["inferred"]
     return bool(
         row["platform"] == machine.platform
-        and (row["pypi_pythons"] or (on_index and wishes.torch_index != "pypi"))
-        and (wishes.python in pythons if wishes.python else set(pythons) - {"3.6"})
-        and (wishes.torch is None or row["torch"] in wishes.torch)
+        and (row["pypi_pythons"] or (on_index and overrides.torch_index != "pypi"))
+        and (overrides.python in pythons if overrides.python else set(pythons) - {"3.6"})
+        and (overrides.torch is None or row["torch"] in overrides.torch)
         and parts(row["min_os"]) <= parts(machine.glibc or machine.macos or "")
         and (
             runs_on_amd(row, target)
@@ -100,10 +100,10 @@ def works(row, target, machine, wishes):
     )
 
 
-def check(question, target, candidates):
-    machine, wishes = question.machines[0], question.wishes
-    rows = [row for row in BUILDS if works(row, target, machine, wishes)]
-    context = f"{machine} {wishes}"
+def check(inputs, target, candidates):
+    machine, overrides = inputs.machines[0], inputs.overrides
+    rows = [row for row in BUILDS if works(row, target, machine, overrides)]
+    context = f"{machine} {overrides}"
     assert {str(c.build) for c in candidates} == {f"{r['torch']} {r['variant']}" for r in rows}, (
         context
     )
@@ -112,7 +112,7 @@ def check(question, target, candidates):
         assert candidates[0].build.torch.release == max(parts(r["torch"]) for r in best), context
 
 
-def question_for(catalog, model, platform, driver, glibc="2.28", **wishes):
+def question_for(catalog, model, platform, driver, glibc="2.28", **overrides):
     machine = Machine(
         platform,
         glibc=glibc if platform.startswith("linux") else None,
@@ -121,7 +121,7 @@ def question_for(catalog, model, platform, driver, glibc="2.28", **wishes):
         gpus=(Gpu.of_model(model),),
         sources={"driver": "described"},
     )
-    return Question(Project("any"), (machine,), Wishes(**wishes), catalog)
+    return PlanInputs(Project("any"), (machine,), Overrides(**overrides), catalog)
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
@@ -133,9 +133,9 @@ def test_every_gpu_on_every_driver_branch(catalog, platform):
     for target, model in models.items():
         for branch in BRANCHES if model.vendor == "nvidia" else [None]:
             driver = branch and f"{branch}.{chance.randrange(20, 200)}.{chance.randrange(10):02}"
-            question = question_for(catalog, model, platform, driver)
-            candidates = rank(question).candidates
-            check(question, target, candidates)
+            inputs = question_for(catalog, model, platform, driver)
+            candidates = rank(inputs).candidates
+            check(inputs, target, candidates)
             fitting += bool(candidates)
     assert bool(fitting) == (platform != "macos-arm64")
 
@@ -145,7 +145,7 @@ def test_every_model_with_random_wishes(catalog):
     releases = sorted({row["torch"] for row in BUILDS})
     outcomes = []
     for model in catalog.gpus * 2:
-        question = question_for(
+        inputs = question_for(
             catalog,
             model,
             model.platform or chance.choice([*PLATFORMS[:3], *[PLATFORMS[0]] * 4]),
@@ -156,10 +156,10 @@ def test_every_model_with_random_wishes(catalog):
             torch=chance.choice([None, None, SpecifierSet(f"=={chance.choice(releases)}")]),
         )
         try:
-            candidates = make_plan(question).ranking.candidates
+            candidates = make_plan(inputs).ranking.candidates
         except RefusedError as refusal:
             candidates, hint = (), refusal.hint
-        check(question, model.target, candidates)
+        check(inputs, model.target, candidates)
         assert candidates or "\n- " in hint
         outcomes.append(bool(candidates))
     assert 0.2 < sum(outcomes) / len(outcomes) < 0.8

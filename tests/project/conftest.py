@@ -2,9 +2,9 @@ import textwrap
 
 import pytest
 
-from envbuilder.errors import InputError
 from envbuilder.project.load import Selection, load_project
 from envbuilder.project.source import locate
+from envbuilder.util.errors import InputError
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@
 import pytest
 
 from envbuilder import api
+from envbuilder.config.settings import load_settings
 from envbuilder.project.draft import MAX_ENTRIES
-from envbuilder.settings import load_settings
 from tests.project.views import lines
 
 

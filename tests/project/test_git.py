@@ -8,10 +8,10 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from envbuilder.errors import InputError, InstallError
-from envbuilder.project.git import clone, last_commit_date
+from envbuilder.config.settings import load_settings
 from envbuilder.project.source import locate
-from envbuilder.settings import load_settings
+from envbuilder.tools.git import clone, last_commit_date
+from envbuilder.util.errors import InputError, InstallError
 
 
 def git(folder, *arguments):

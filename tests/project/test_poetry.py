@@ -2,8 +2,8 @@
 
 import pytest
 
-from envbuilder.lock.inputs import inputs_digest
-from envbuilder.plan.demands import admits, applies
+from envbuilder.lockfile.inputs import inputs_digest
+from envbuilder.plan.constraints import admits, applies
 from tests.project.views import lines
 
 PYTHONS = [f"3.{minor}" for minor in range(6, 14)]

@@ -2,10 +2,10 @@ import ast
 
 import pytest
 
-from envbuilder.errors import InputError
 from envbuilder.project.load import Selection, load_project
 from envbuilder.project.recipes import read_recipe, shipped_names, shipped_recipes
 from envbuilder.project.source import Source, locate
+from envbuilder.util.errors import InputError
 from tests.project.views import lines
 
 RECIPE = """format = 1

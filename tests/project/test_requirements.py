@@ -3,7 +3,7 @@ import cProfile
 import pytest
 from packaging.requirements import Requirement
 
-from envbuilder.files import MAX_INPUT_BYTES
+from envbuilder.util.files import MAX_INPUT_BYTES
 from tests.project.views import changes, lines, origins
 
 REPO = "https://example.org/team"

@@ -1,7 +1,7 @@
 import pytest
 
-from envbuilder.errors import InputError
 from envbuilder.project.source import Source, locate
+from envbuilder.util.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from envbuilder.commands.session import Request, prepare
 from envbuilder.image.contents import assemble
+from envbuilder.image.folder import write_folder
 from envbuilder.image.formats import all_files
 from envbuilder.image.model import Options
-from envbuilder.lock.model import Lock, Pin
+from envbuilder.lockfile.model import Lock, Pin
 from envbuilder.machine.describe import Description
-from envbuilder.progress import Progress
-from envbuilder.workflows.image_folder import write_folder
-from envbuilder.workflows.planning import Request, prepare
+from envbuilder.util.progress import Progress
 from tests.image.userdata import unpack
 from tests.simulator.machine import EXCLUSIVE, FREE, FULL, WRONG
 from tests.simulator.reports import devices, problems
@@ -28,9 +28,7 @@ def probe(simulator, environment, tmp_path):
     """Run the check that an image's `verify` step runs, and return its exit status and report."""
     project = Path(environment["prefix"]).parent
     plan = prepare(Request(str(project), Description(gpu=("a10",))), Progress(), tmp_path).plan()
-    lock = Lock(
-        plan.question.platform, plan.python, "2.28", (Pin("torch", plan.torch_version),), ()
-    )
+    lock = Lock(plan.inputs.platform, plan.python, "2.28", (Pin("torch", plan.torch_version),), ())
     files = all_files(assemble(plan, lock, [], Options(("cloud-init",))), plan)
     write_folder(tmp_path / "whole", files)
     unpack(files["user-data.gz"], tmp_path / "root")

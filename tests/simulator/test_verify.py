@@ -12,9 +12,9 @@ from envbuilder.doctor.live import read_report
 from envbuilder.machine.model import Access
 from envbuilder.machine.reading import Reading
 from envbuilder.plan.model import wanted_gpus
-from envbuilder.progress import Progress
-from envbuilder.verify.runner import Subject
-from envbuilder.verify.verdict import verify_subject
+from envbuilder.util.progress import Progress
+from envbuilder.verify.runner import ProbeJob
+from envbuilder.verify.verdict import run_verification
 from tests.machine.system import NO_LIBRARY, T4
 from tests.simulator.machine import EXCLUSIVE, FREE, FULL, NEARLY_FULL, Card
 from tests.simulator.reports import detail, devices, problems
@@ -131,10 +131,10 @@ def test_a_passed_probe_outranks_nvml(simulator, environment, system, catalog, n
     here = system.detect(nvml)
     variables = simulator.machine(Card("7.5", free_mib=100), Card("7.5"))
     del variables["LD_LIBRARY_PATH"]
-    subject = Subject(Path(environment["prefix"], "bin/python"), variables)
+    job = ProbeJob(Path(environment["prefix"], "bin/python"), variables)
 
     wanted = wanted_gpus([here], "")
-    report = verify_subject(subject, here, wanted, catalog, Progress(), described=False)
+    report = run_verification(job, here, wanted, catalog, Progress(), described=False)
 
     assert here.access is Access.BROKEN
     assert report.verdict == "gpu-verified", report.failures

@@ -19,7 +19,7 @@ from itertools import takewhile
 
 import pytest
 
-from envbuilder.errors import EnvbuildError
+from envbuilder.util.errors import EnvbuildError
 
 SCALE = float(os.environ.get("FUZZ_SCALE", "1"))
 SEED = int(os.environ.get("FUZZ_SEED", "0"))

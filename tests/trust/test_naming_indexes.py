@@ -5,7 +5,7 @@ import json
 import pytest
 
 from envbuilder.cli import text
-from envbuilder.settings import load_settings
+from envbuilder.config.settings import load_settings
 from tests.support.torch import envbuild, publish_torch
 
 ADDRESSES = """

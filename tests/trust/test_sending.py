@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from envbuilder import api
-from envbuilder.errors import InputError
+from envbuilder.util.errors import InputError
 from tests.support.torch import ROOT
 from tests.support.wheels import wheel
 

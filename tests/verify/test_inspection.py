@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from envbuilder.installed import SITE_PACKAGES
+from envbuilder.install.installed import SITE_PACKAGES
 from envbuilder.machine.describe import Description, describe
 from envbuilder.machine.model import Machine
 from envbuilder.plan.model import wanted_gpus

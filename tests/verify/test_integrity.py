@@ -11,10 +11,10 @@ import zipfile
 
 import pytest
 
-from envbuilder.lock.uv import run_uv
-from envbuilder.settings import load_settings
+from envbuilder.config.settings import load_settings
+from envbuilder.tools.uv import run_uv
 from envbuilder.verify.integrity import check_integrity
-from envbuilder.verify.runner import Subject
+from envbuilder.verify.runner import ProbeJob
 from tests.support.wheels import wheel
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the layout is POSIX's")
@@ -58,8 +58,8 @@ class Environment:
         self.prefix = self.prefix.rename(self.prefix.with_name(name))
 
     def check(self, name, **variables):
-        subject = Subject(self.prefix / "bin/python", variables)
-        checks = check_integrity(subject, {"site_packages": str(self.site)})
+        job = ProbeJob(self.prefix / "bin/python", variables)
+        checks = check_integrity(job, {"site_packages": str(self.site)})
         (check,) = (check for check in checks if check.name == name)
         return check
 
@@ -270,7 +270,7 @@ def test_a_module_in_the_working_folder_does_not_run(env, tmp_path, monkeypatch)
 def test_the_environment_that_runs_these_tests_is_whole():
     facts = {"site_packages": sysconfig.get_path("platlib")}
 
-    checks = check_integrity(Subject(sys.executable), facts)
+    checks = check_integrity(ProbeJob(sys.executable), facts)
 
     assert checks
     assert [check for check in checks if check.status == "failed"] == []

@@ -10,9 +10,9 @@ from unittest.mock import MagicMock, Mock
 
 import pytest
 
-from envbuilder.progress import Progress
+from envbuilder.util.progress import Progress
 from envbuilder.verify import probe as checks
-from envbuilder.verify.runner import PROBE, Subject, run_probe
+from envbuilder.verify.runner import PROBE, ProbeJob, run_probe
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 CRASH = "import os; os.kill(os.getpid(), 11)"
@@ -26,7 +26,7 @@ def probe(tmp_path):
         if torch is not None:
             (site,) = tmp_path.glob("lib/python3*/site-packages")
             (site / "torch.py").write_text(f"__version__ = '2.0.0'\n{torch}")
-        report = run_probe(Subject(tmp_path / "bin/python", **options), device, 1, Progress())
+        report = run_probe(ProbeJob(tmp_path / "bin/python", **options), device, 1, Progress())
         assert report.verdict == "failed"
         return {check.name: check.detail for check in report.failures}
 
@@ -59,7 +59,7 @@ def test_leaving_with_status_zero_is_no_pass(probe):
 
 
 def test_something_that_is_not_a_python():
-    report = run_probe(Subject(Path(shutil.which("true"))), "cpu", 0, Progress())
+    report = run_probe(ProbeJob(Path(shutil.which("true"))), "cpu", 0, Progress())
 
     assert [check.name for check in report.failures] == ["start Python"]
 

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pytest
 
+from envbuilder.commands.session import Request, prepare
 from envbuilder.machine.describe import Description
 from envbuilder.machine.reading import MISMATCH, Reading
 from envbuilder.plan.model import wanted_gpus
-from envbuilder.progress import Progress
+from envbuilder.util.progress import Progress
 from envbuilder.verify import verdict
-from envbuilder.verify.recovery import next_candidate
 from envbuilder.verify.report import Check, Report
-from envbuilder.verify.runner import Subject
-from envbuilder.workflows.planning import Request, prepare
+from envbuilder.verify.retry import next_candidate
+from envbuilder.verify.runner import ProbeJob
 from tests.machine.system import NO_LIBRARY, RTX_4090
 from tests.support.libraries import elf
 
@@ -30,17 +30,17 @@ def verify(system, catalog, tmp_path, monkeypatch):
     """Verify for `system`, with a probe that gives these checks and notes what it must ignore."""
 
     def run(*checks, nvml=NO_LIBRARY, torch="2.10.0", cuda="12.8", modules=()):
-        def run_probe(subject, device, gpus, progress, ignored=()):
+        def run_probe(job, device, gpus, progress, ignored=()):
             run.ignored = ignored
             facts = {"site_packages": str(tmp_path / "site"), "torch": torch, "cuda": cuda}
             failures = any(check.status == "failed" for check in checks)
             return Report("failed" if failures else "gpu-verified", checks, facts)
 
         monkeypatch.setattr(verdict, "run_probe", run_probe)
-        monkeypatch.setattr(verdict, "check_integrity", lambda subject, facts: [])
-        here, subject = system.detect(nvml), Subject(Path("python"), modules=modules)
+        monkeypatch.setattr(verdict, "check_integrity", lambda job, facts: [])
+        here, job = system.detect(nvml), ProbeJob(Path("python"), modules=modules)
         wanted = wanted_gpus([here], "")
-        return verdict.verify_subject(subject, here, wanted, catalog, Progress(), described=False)
+        return verdict.run_verification(job, here, wanted, catalog, Progress(), described=False)
 
     return run
 

@@ -8,7 +8,7 @@ from itertools import chain
 
 from packaging.version import Version
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import MACOS, Build, dotted
 from envbuilder.doctor.evidence import Evidence
 from envbuilder.doctor.rules.clues import LIKELY, Acquittal, Clue, Conclusions, Rule

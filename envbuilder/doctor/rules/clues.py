@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.doctor.evidence import Evidence
 
 # The scale of the weights in data/messages.

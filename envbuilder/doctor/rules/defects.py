@@ -1,6 +1,6 @@
 """The causes of the defects that verification found in the environment's files."""
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.doctor.evidence import Evidence
 from envbuilder.doctor.rules.clues import Clue, Conclusions, Rule
 

@@ -4,7 +4,7 @@ import re
 
 from packaging.version import Version
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import numbers
 from envbuilder.doctor.evidence import Evidence, version_of
 from envbuilder.doctor.rules.clues import Acquittal, Clue, Conclusions, Rule

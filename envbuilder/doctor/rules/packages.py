@@ -11,12 +11,12 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import Cap
 from envbuilder.doctor.evidence import Environment, Evidence, Package, Torch, version_of
-from envbuilder.doctor.knowledge import find_messages
+from envbuilder.doctor.messages import find_messages
 from envbuilder.doctor.rules.clues import LIKELY, Acquittal, Clue, Conclusions, Rule, setting
-from envbuilder.lock.model import Pin
+from envbuilder.lockfile.model import Pin
 
 _CUDA_WHEEL = re.compile(r"(nvidia-.+)-cu(\d\d)")
 _USER_SITE = re.compile(r"/\.local/lib/|\\Roaming\\Python\\")

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import WINDOWS
 from envbuilder.doctor.evidence import Evidence, Failure
-from envbuilder.doctor.knowledge import quote
+from envbuilder.doctor.messages import quote
 from envbuilder.doctor.rules.clues import Clue
 
 _ORDINARY = re.compile(r"(?:Runtime|Value|Type|Index|Key|Attribute|Assertion|Name)Error")

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path, PurePosixPath
 
-from envbuilder.catalog.facts import Catalog
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import MACOS, WINDOWS
 from envbuilder.doctor.evidence import Environment, Evidence
 from envbuilder.doctor.installed import CUDA_LIBRARY, library_folders

@@ -21,7 +21,7 @@ _SIGNATURE = re.compile(
 
 
 @dataclass(frozen=True)
-class Spec:
+class CondaSpec:
     name: str
     version: str
     build: str
@@ -33,7 +33,7 @@ def is_conda_list(text: str) -> bool:
     return _SIGNATURE.search(text) is not None
 
 
-def parse_spec(line: Line) -> Spec:
+def parse_spec(line: Line) -> CondaSpec:
     check_length(line.text, line.origin)
     if match := _FILE.fullmatch(line.text):
         channel, name, version, build = match.groups()
@@ -48,7 +48,7 @@ def parse_spec(line: Line) -> Spec:
         hint = "Write a name and a version, such as numpy=1.24. Packages for pip go under `- pip:`."
         raise bad_line(line.origin, f"{quoted(line.text)} is not a conda package", hint)
     exact = re.fullmatch(r"\d[\w.+!]*", version)
-    return Spec(name.lower(), f"=={version}" if exact else version, build, channel, line)
+    return CondaSpec(name.lower(), f"=={version}" if exact else version, build, channel, line)
 
 
 def _version_and_build(text: str) -> tuple[str, str]:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import yaml
 
-from envbuilder.errors import did_you_mean
 from envbuilder.project.draft import Draft, Line, bad_line, quoted
 from envbuilder.project.model import Origin
 from envbuilder.project.requirement import plain
-from envbuilder.shapes import VARIABLE_NAME
+from envbuilder.util.errors import did_you_mean
+from envbuilder.util.shapes import VARIABLE_NAME
 
 MAX_NODES = 100_000
 MAX_DEPTH = 20

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from envbuilder.errors import did_you_mean
-from envbuilder.files import local_path, read_text
 from envbuilder.project.draft import Draft, Line, bad_line, check_count, quoted, relative
 from envbuilder.project.model import Action, Link, Origin
 from envbuilder.project.requirement import expand_variables, parse_dependency, plain, variables_in
+from envbuilder.util.errors import did_you_mean
+from envbuilder.util.files import local_path, read_text
 
 MAX_INCLUDE_DEPTH = 32
 

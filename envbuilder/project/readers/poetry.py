@@ -6,7 +6,14 @@ import shlex
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from envbuilder.project.draft import IndexSource, Line, Package, bad_line, check_count, quoted
+from envbuilder.project.draft import (
+    IndexSource,
+    Line,
+    PackageMetadata,
+    bad_line,
+    check_count,
+    quoted,
+)
 from envbuilder.project.model import Priority, VersionUnion
 from envbuilder.project.readers.poetry_versions import alternatives, span
 from envbuilder.project.readers.toml import Document, Keys
@@ -23,8 +30,8 @@ _PRIORITIES: dict[str, Priority] = {
 }
 
 
-def read_poetry(document: Document) -> Package:
-    package = Package(name=document.line(*_POETRY, "name").text)
+def read_poetry(document: Document) -> PackageMetadata:
+    package = PackageMetadata(name=document.line(*_POETRY, "name").text)
     by_name: dict[str, list[Line]] = {}
     for name in _names(document, (*_POETRY, "dependencies")):
         keys = (*_POETRY, "dependencies", name)

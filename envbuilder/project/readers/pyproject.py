@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envbuilder.project.draft import IndexSource, Line, Package, bad_line, relative
+from envbuilder.project.draft import IndexSource, Line, PackageMetadata, bad_line, relative
 from envbuilder.project.readers.poetry import location, read_poetry
 from envbuilder.project.readers.toml import Document, Keys
 
@@ -17,7 +17,7 @@ _DYNAMIC = ("tool", "setuptools", "dynamic")
 _HEAD = re.compile(r"([\w.-]*)\s*(\[[^\]]*\])?")
 
 
-def read_pyproject(path: Path, name: str) -> Package:
+def read_pyproject(path: Path, name: str) -> PackageMetadata:
     document = Document(path, name)
     document.get(dict, "project")
     package = read_poetry(document)
@@ -45,7 +45,7 @@ def _files(document: Document, keys: Keys) -> list[Line]:
     return [Line(f"-r {shlex.quote(line.text)}", line.origin) for line in lines]
 
 
-def _read_groups(document: Document, package: Package) -> None:
+def _read_groups(document: Document, package: PackageMetadata) -> None:
     for group in document.get(dict, "dependency-groups"):
         lines = package.groups.setdefault(group, [])
         for entry in document.entries("dependency-groups", group):
@@ -58,7 +58,7 @@ def _read_groups(document: Document, package: Package) -> None:
         package.groups.setdefault("dev", []).extend(legacy)
 
 
-def _read_uv(document: Document, package: Package, folder: Path) -> None:
+def _read_uv(document: Document, package: PackageMetadata, folder: Path) -> None:
     for entry in document.entries(*_UV, "index"):
         option = "--find-links" if document.raw(*entry, "format") == "flat" else "--extra-index-url"
         line = _option(option, document.line(*entry, "url"))

@@ -5,9 +5,9 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from envbuilder.files import read_text
-from envbuilder.project.draft import Line, Package, bad_line, quoted
+from envbuilder.project.draft import Line, PackageMetadata, bad_line, quoted
 from envbuilder.project.model import Origin
+from envbuilder.util.files import read_text
 
 _SECTIONS = ("metadata", "options", "options.extras_require")
 _KEY = re.compile(r"([^=:]+)[=:](.*)")
@@ -15,7 +15,7 @@ _KEY = re.compile(r"([^=:]+)[=:](.*)")
 _SEPARATOR = re.compile(r";(?!\s*\(*\s*(?:python_|sys_|platform_|os_name|implementation_|extra\b))")
 
 
-def read_setup_cfg(path: Path, name: str) -> Package:
+def read_setup_cfg(path: Path, name: str) -> PackageMetadata:
     sections = _sections(read_text(path), name)
     metadata, options = (
         {key.lower().replace("-", "_"): lines for key, lines in sections[section].items()}
@@ -25,7 +25,7 @@ def read_setup_cfg(path: Path, name: str) -> Package:
         replace(line, text=line.text.strip("\"'")) for line in options.get("python_requires", [])
     ]
     extras = sections["options.extras_require"]
-    return Package(
+    return PackageMetadata(
         name="".join(line.text for line in metadata.get("name", [])),
         version="".join(line.text for line in metadata.get("version", [])),
         python=python[0] if python else None,

@@ -8,9 +8,9 @@ import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envbuilder.files import read_text
-from envbuilder.project.draft import Line, Package, bad_line
+from envbuilder.project.draft import Line, PackageMetadata, bad_line
 from envbuilder.project.model import Origin
+from envbuilder.util.files import read_text
 
 _MAX_ENTRIES = 50_000
 _SCOPES = (ast.If, ast.For, ast.While, ast.Try, ast.With, ast.FunctionDef)
@@ -27,7 +27,7 @@ class _Computed:
 _Value = Line | list["_Value"] | dict[str, "_Value"] | _Computed
 
 
-def read_setup_py(path: Path, name: str) -> Package:
+def read_setup_py(path: Path, name: str) -> PackageMetadata:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Invalid escapes in someone else's strings.
@@ -38,7 +38,7 @@ def read_setup_py(path: Path, name: str) -> Package:
     except (RecursionError, MemoryError, ValueError):
         raise bad_line(Origin(name), "it is nested too deeply to read") from None
 
-    package = Package(imports_torch=any(map(_imports_torch, ast.walk(tree))))
+    package = PackageMetadata(imports_torch=any(map(_imports_torch, ast.walk(tree))))
     stated_name, python = arguments.get("name"), arguments.get("python_requires")
     package.name = stated_name.text if isinstance(stated_name, Line) else ""
     version = arguments.get("version")

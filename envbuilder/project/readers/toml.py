@@ -5,9 +5,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from envbuilder.files import parse_toml, read_text
 from envbuilder.project.draft import Line, bad_line
 from envbuilder.project.model import Origin
+from envbuilder.util.files import parse_toml, read_text
 
 Keys = tuple[str | int, ...]
 _T = TypeVar("_T")

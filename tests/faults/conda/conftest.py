@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from envbuilder.install import conda_forge
+from envbuilder.config.settings import load_settings
 from envbuilder.machine.host import this_platform
-from envbuilder.progress import Progress
-from envbuilder.settings import load_settings
+from envbuilder.tools import rattler
+from envbuilder.util.progress import Progress
 from tests.faults.bench import Bench, state
 from tests.support.channel import SITE, Channel
 from tests.support.torch import publish_torch
@@ -60,7 +60,7 @@ def micromamba(tmp_path_factory):
         return found
     folder = tmp_path_factory.mktemp("micromamba")
     settings = load_settings({"cache-dir": folder / "cache"})
-    conda_forge.fetch("micromamba", folder / "env", settings, Progress())
+    rattler.fetch("micromamba", folder / "env", settings, Progress())
     return folder / "env/bin/micromamba"
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from envbuilder.errors import InstallError
-from envbuilder.install import conda_forge
-from envbuilder.progress import Progress
-from envbuilder.settings import load_settings
+from envbuilder.config.settings import load_settings
+from envbuilder.tools import rattler
+from envbuilder.util.errors import InstallError
+from envbuilder.util.progress import Progress
 from tests.faults.bench import Gate
 from tests.support.channel import Channel
 
@@ -20,11 +20,11 @@ def test_a_stalled_fetch_ends_and_names_no_token(server, tmp_path, monkeypatch):
     monkeypatch.setenv("UV_HTTP_TIMEOUT", "1")
 
     with pytest.raises(InstallError, match="timed out") as failure:
-        conda_forge.fetch("jq", folder, settings, Progress())
+        rattler.fetch("jq", folder, settings, Progress())
 
     gate.open()
     assert "t0k3n" not in failure.value.message
     assert not folder.exists()
     monkeypatch.delenv("UV_HTTP_TIMEOUT")
-    conda_forge.fetch("jq", folder, settings, Progress())
+    rattler.fetch("jq", folder, settings, Progress())
     assert (folder / "bin/jq").is_file()

@@ -1,0 +1,200 @@
+"""The catalog: the releases, with the facts about GPUs and drivers that judge them."""
+
+import csv
+from dataclasses import dataclass
+from datetime import date
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envbuilder.catalog.model import (
+    PLATFORMS,
+    WINDOWS,
+    Architecture,
+    Build,
+    Cap,
+    Fault,
+    GfxOverride,
+    GpuModel,
+    Pair,
+    Policy,
+    numbers,
+)
+from envbuilder.gpucode import Capability
+from envbuilder.util.files import read_toml
+
+DATA = Path(__file__).parent / "data"
+
+
+def _rows(name: str) -> list[dict[str, str]]:
+    with (DATA / f"{name}.csv").open(encoding="utf-8", newline="") as stream:
+        return list(csv.DictReader(stream))
+
+
+def _optional(text: str) -> tuple[int, ...]:
+    return numbers(text) if text else ()
+
+
+@cache
+def load_policy() -> Policy:
+    table = read_toml(DATA / "policy.toml")
+    return Policy(**{key.replace("-", "_"): value for key, value in table.items()})
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The fields are what a refresh renews. The rest ships with envbuild and is read on demand."""
+
+    checked: date
+    torch_index: str
+    builds: tuple[Build, ...]
+    pairs: tuple[Pair, ...]
+
+    def build(self, torch: Version, platform: str, variant: str) -> Build | None:
+        return next((b for b in self.builds if b.key == (torch, platform, variant)), None)
+
+    def pairs_of(self, torch: Version) -> list[Pair]:
+        return self._pairs_by_torch.get(torch, [])
+
+    def branch(self, driver: str) -> int:
+        """The driver's branch. Windows counts on within one: 472.12 belongs to 470."""
+        major = numbers(driver)[0]
+        known = max((branch for branch in self.native_cuda if branch <= major), default=0)
+        return known if major - known < 5 else major
+
+    def cuda_of(self, driver: str) -> tuple[int, ...]:
+        """The newest CUDA that the driver is known to run natively."""
+        major = numbers(driver)[0]
+        return max((c for branch, c in self.native_cuda.items() if branch <= major), default=())
+
+    def driver_floor(self, cuda: tuple[int, ...], platform: str) -> str | None:
+        """The oldest driver for a CUDA. A minor newer than the catalog takes its major's floor."""
+        known = max((v for v in self._toolkits if v[0] == cuda[0] and v <= cuda), default=None)
+        column = "windows_driver" if platform == WINDOWS else "linux_driver"
+        return self._toolkits[known][column] if known else None
+
+    def cudnn_floor(self, cudnn: str) -> Capability | None:
+        """The oldest GPU that a cuDNN release supports."""
+        floors = [floor for since, floor in self._cudnn_floors if since <= numbers(cudnn)]
+        return floors[-1] if floors else None
+
+    @property
+    def policy(self) -> Policy:
+        return load_policy()
+
+    @cached_property
+    def faults(self) -> list[Fault]:
+        return [
+            Fault(
+                torch=SpecifierSet(entry["torch"]),
+                variants=tuple(entry.get("variants", ())),
+                platforms=tuple(entry.get("platforms", PLATFORMS)),
+                gpus=tuple(entry.get("gpus", ())),
+                severity=entry["severity"],
+                effect=entry["effect"],
+                source=entry["source"],
+                glibc_from=_optional(entry.get("glibc-from", "")),
+            )
+            for entry in read_toml(DATA / "faults.toml")["fault"]
+        ]
+
+    @cached_property
+    def caps(self) -> list[Cap]:
+        def cap(entry: dict[str, Any]) -> Cap:
+            return Cap(
+                requirement=Requirement(entry["requirement"]),
+                reason=entry["reason"],
+                torch=SpecifierSet(entry.get("torch", "")),
+                platforms=tuple(entry.get("platforms", PLATFORMS)),
+                when=Requirement(entry["when"]) if "when" in entry else None,
+                soft=entry.get("soft", False),
+            )
+
+        return [cap(entry) for entry in read_toml(DATA / "caps.toml")["cap"]]
+
+    @cached_property
+    def native_cuda(self) -> dict[int, tuple[int, ...]]:
+        """For each driver branch, the CUDA that it came with."""
+        return {int(row["branch"]): numbers(row["cuda"]) for row in _rows("drivers")}
+
+    @cached_property
+    def architectures(self) -> dict[Capability, Architecture]:
+        rows = (
+            Architecture(
+                capability=Capability.parse(row["capability"]),
+                name=row["name"],
+                first_cuda=_optional(row["first_cuda"]),
+                first_branch=int(row["first_branch"]) if row["first_branch"] else None,
+                last_branch=int(row["last_branch"]) if row["last_branch"] else None,
+                kernel_module=row["kernel_module"],
+                integrated=row["integrated"] == "yes",
+                shares_code_from=_optional(row["shares_code_from"]),
+                inferred=row["inferred"] == "yes",
+            )
+            for row in _rows("architectures")
+        )
+        return {architecture.capability: architecture for architecture in rows}
+
+    @cached_property
+    def gpus(self) -> list[GpuModel]:
+        return [
+            GpuModel(
+                vendor=row["vendor"],
+                name=row["name"],
+                target=row["target"],
+                integrated=row["integrated"] == "yes",
+                platform=row["platform"],
+                device_ids=tuple(row["device_ids"].split()),
+            )
+            for row in _rows("gpus")
+        ]
+
+    @cached_property
+    def nvidia_devices(self) -> dict[str, GpuModel]:
+        """NVIDIA's GPUs by PCI device id."""
+        return {
+            row["device_id"]: GpuModel("nvidia", row["name"], row["capability"])
+            for row in _rows("nvidia_pci")
+        }
+
+    @cached_property
+    def gfx_overrides(self) -> dict[str, GfxOverride]:
+        return {
+            row["gfx"]: GfxOverride(row["override"], row["runs_as"], _optional(row["last_rocm"]))
+            for row in _rows("gfx_overrides")
+        }
+
+    @cached_property
+    def instances(self) -> dict[str, GpuModel]:
+        """The GPU of each cloud instance type, with the instance's platform."""
+        return {
+            row["type"]: GpuModel(
+                vendor="amd" if row["target"].startswith("gfx") else "nvidia",
+                name=row["gpu"],
+                target=row["target"],
+                platform=row["platform"],
+            )
+            for row in _rows("instances")
+        }
+
+    @cached_property
+    def _pairs_by_torch(self) -> dict[Version, list[Pair]]:
+        pairs: dict[Version, list[Pair]] = {}
+        for pair in self.pairs:
+            pairs.setdefault(pair.torch, []).append(pair)
+        return pairs
+
+    @cached_property
+    def _toolkits(self) -> dict[tuple[int, ...], dict[str, str]]:
+        return {numbers(row["cuda"]): row for row in _rows("toolkits")}
+
+    @cached_property
+    def _cudnn_floors(self) -> list[tuple[tuple[int, ...], Capability]]:
+        return [
+            (numbers(row["from_version"]), Capability.parse(row["oldest_capability"]))
+            for row in _rows("cudnn")
+        ]

@@ -1,0 +1,123 @@
+"""`doctor --fix`: carry a treatment out, examine the result, and undo it unless it cured."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from envbuilder.commands.context import Context
+from envbuilder.commands.create import create
+from envbuilder.commands.doctor import diagnose_environment, examine
+from envbuilder.commands.session import Request
+from envbuilder.doctor.diagnosis import Diagnosis
+from envbuilder.doctor.treatment import InPlace, Rebuild
+from envbuilder.environment.snapshot import Snapshot
+from envbuilder.machine.describe import Description
+from envbuilder.project.model import Link, Origin
+from envbuilder.tools.failures import check
+from envbuilder.tools.installers import PipInstaller, UvInstaller
+from envbuilder.tools.uv import run_uv
+from envbuilder.util import process
+from envbuilder.util.containment import Root
+from envbuilder.util.errors import InstallError
+
+
+@dataclass(frozen=True)
+class Repair:
+    prefix: Path
+    after: Diagnosis
+    """Of the repaired environment, even if the repair was then undone."""
+    cured: bool
+    activation: str | None = None
+    """For a fresh environment."""
+
+
+class _NotCuredError(Exception):
+    """Leaves the block that a snapshot protects, which rolls it back."""
+
+
+def repair(
+    context: Context,
+    before: Diagnosis,
+    treatment: InPlace | Rebuild,
+    description: Description,
+    flags: Mapping[str, object],
+    time_limit: float = 300,
+) -> Repair:
+    """`flags` are the settings that were given as flags."""
+    if isinstance(treatment, Rebuild):
+        activation = _rebuild(context, treatment, description, flags)
+        after = diagnose_environment(context, treatment.prefix, description, time_limit)
+        return Repair(treatment.prefix, after, _is_cured(before, after, treatment), activation)
+    environment = treatment.environment
+    try:
+        with Snapshot(environment.prefix).protecting(
+            [environment.site_packages, environment.scripts]
+        ):
+            _change_packages(context, treatment)
+            after = examine(
+                context, environment.python, environment.prefix, description, time_limit
+            )
+            if not _is_cured(before, after, treatment):
+                raise _NotCuredError
+    except _NotCuredError:
+        return Repair(environment.prefix, after, cured=False)
+    except InstallError as error:
+        raise InstallError(error.message, f"The environment is as it was. {error.hint}") from error
+    return Repair(environment.prefix, after, cured=True)
+
+
+def _is_cured(before: Diagnosis, after: Diagnosis, treatment: InPlace | Rebuild) -> bool:
+    """What was treated is gone, and nothing has taken its place."""
+    untreated = {finding.cause.code for finding in before.faults} - treatment.causes
+    left = [finding for finding in after.faults if finding.is_firm]
+    report = after.evidence.report
+    if report and report.failures and not left:
+        return False
+    return all(finding.cause.code in untreated for finding in left)
+
+
+def _change_packages(context: Context, treatment: InPlace) -> None:
+    settings, progress = context.settings, context.progress
+    cure, python, uses_pip = (
+        treatment.cure,
+        treatment.environment.python,
+        settings.installer == "pip",
+    )
+    installer = (PipInstaller if uses_pip else UvInstaller)(settings, progress)
+    links = [Link("find-links", page, Origin("torch")) for page in cure.pages]
+    with progress.step("Repairing"), Root.temporary() as scratch:
+        if cure.remove:
+            result = (
+                process.run([python, "-I", "-m", "pip", "uninstall", "--yes", *cure.remove])
+                if uses_pip
+                else run_uv(["pip", "uninstall", f"--python={python}", *cure.remove], settings)
+            )
+            check(result, "Uninstalling")
+        scratch.write_text("held.txt", "\n".join(treatment.held))
+        options = ["--constraint=held.txt", *cure.install]
+        installer.install(python, options, scratch.folder, links, {})
+
+
+def _rebuild(
+    context: Context, treatment: Rebuild, description: Description, flags: Mapping[str, object]
+) -> str:
+    plan, settings = treatment.plan, context.settings
+    choice = {
+        "torch": f"=={plan.build.torch}",
+        "variant": plan.build.variant,
+        "python": plan.python,
+        "backend": "venv" if treatment.conda is None else "conda",
+        # The project's folder is a temporary one, so no settings file is found from there.
+        "torch-index": settings.torch_index,
+        "index-url": settings.index_url,
+        "conda-channel": settings.conda_channel,
+    }
+    with Root.temporary() as scratch:
+        if treatment.conda is None:
+            file = scratch.write_text("requirements.txt", "\n".join(treatment.requirements))
+        else:  # JSON is YAML too.
+            dependencies = [*treatment.conda, "pip", {"pip": treatment.requirements}]
+            file = scratch.write_text("environment.yml", json.dumps({"dependencies": dependencies}))
+        request = Request(str(file), description, flags={**flags, **choice}, relax=True)
+        return create(request, context.progress, treatment.prefix).activation

@@ -1,0 +1,63 @@
+"""`image`: plan, lock, and write the files that build the environment somewhere else."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from envbuilder.commands.lock_targets import widened
+from envbuilder.commands.places import default_output
+from envbuilder.commands.resolving import Tools
+from envbuilder.commands.session import Request, prepare
+from envbuilder.image import limits
+from envbuilder.image.contents import assemble
+from envbuilder.image.folder import write_folder
+from envbuilder.image.formats import FORMATS, all_files
+from envbuilder.image.model import ImageOptions
+from envbuilder.image.python_pins import pin_python
+from envbuilder.image.userdata import ARCHIVE
+from envbuilder.lockfile.model import WheelPlatform
+from envbuilder.plan.model import Plan
+from envbuilder.util.containment import Root
+from envbuilder.util.progress import Progress
+
+
+@dataclass(frozen=True)
+class ImageResult:
+    folder: Path
+    plan: Plan
+    root: str
+    """Where the target gets the environment and its reports."""
+    sizes: dict[str, int]
+    """In bytes, by file."""
+    commands: dict[str, str]
+    """What to run in the folder, by format."""
+    upload: str | None
+    """The file that must be at the archive's URL."""
+
+
+def make_image(
+    request: Request, options: ImageOptions, progress: Progress, folder: Path | None = None
+) -> ImageResult:
+    with Root.temporary() as clones:
+        session = prepare(request, progress, clones.folder)
+        limits.check_inputs(session.inputs)
+        session = replace(session, inputs=widened(session.inputs))
+        plan = session.plan()
+        limits.check_plan(plan)
+        plan, lock = Tools(session).lock(plan)
+        limits.check_lock(plan, lock)
+        with progress.step(f"Pinning Python {plan.python}"):
+            python = pin_python(
+                WheelPlatform(lock.platform, lock.python, lock.os_version), session.context.settings
+            )
+        image = assemble(plan, lock, python, options)
+    files = all_files(image, plan)
+    folder = folder.absolute() if folder else default_output(Path.cwd() / f"{image.name}-image")
+    write_folder(folder, files)
+    return ImageResult(
+        folder=folder,
+        plan=replace(plan, warnings=(*plan.warnings, *limits.omissions(plan, lock, options))),
+        root=image.root,
+        sizes={name: len(content) for name, content in sorted(files.items())},
+        commands={name: FORMATS[name].command.format(name=image.name) for name in options.formats},
+        upload=ARCHIVE if ARCHIVE in files else None,
+    )

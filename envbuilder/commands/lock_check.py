@@ -1,0 +1,70 @@
+"""`lock --check`: whether the locks are still good, and what renews those that are not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from envbuilder.commands.lock_targets import inputs_by_target, removed_targets
+from envbuilder.commands.session import Session
+from envbuilder.lockfile import lock_files
+from envbuilder.lockfile.selection import STALE, verdict
+from envbuilder.lockfile.store import LockStore, StoredLock
+from envbuilder.machine.model import Machine
+from envbuilder.plan.model import PlanInputs
+
+
+@dataclass(frozen=True)
+class StaleLock:
+    text: str
+    remedy: str
+
+
+def check(session: Session, store: LockStore, *, every: bool) -> list[StaleLock]:
+    """With no machine flags, every target in the settings and every other lock is checked."""
+    description, backend = session.request.description, session.inputs.overrides.backend
+    locks = [s for s in store.locks() if s.manifest.backend == backend] or store.locks()
+    bare = not (description or every)
+    with_all = every or (bare and bool(session.context.settings.targets))
+    asked = inputs_by_target(session, description, every=with_all) if with_all or not bare else {}
+    change = "with --all in place of" if bare else "without"
+    found = [
+        StaleLock(text, f"To renew the locks, run this command {change} --check.")
+        for name, inputs in asked.items()
+        for text in _of_target(name, inputs, locks, session)
+    ]
+    for stored in (s for s in locks if bare and not asked.keys() & s.manifest.targets):
+        anywhere = replace(session.inputs, machines=(Machine(stored.manifest.build.platform),))
+        if fault := _fault(stored, anywhere, session):
+            found.append(StaleLock(f"{stored.folder.name}: {fault}.", _remedy(stored, session)))
+    if not (locks or asked):
+        remedy = "Run `envbuild lock`, with the flags that describe the machine if it is another."
+        found.append(StaleLock(f"There is no lock in {store.folder}.", remedy))
+    return found
+
+
+def _of_target(
+    name: str, inputs: PlanInputs, locks: list[StoredLock], session: Session
+) -> Iterator[str]:
+    own = [stored for stored in locks if name in stored.manifest.targets]
+    for stored in own:
+        if fault := _fault(stored, inputs, session):
+            yield f"{stored.folder.name}, for {name}: {fault}."
+    if not own and all(_fault(stored, inputs, session) for stored in locks):
+        yield f"No lock is for {name}."
+
+
+def _fault(stored: StoredLock, inputs: PlanInputs, session: Session) -> str | None:
+    outcome = verdict(inputs, stored, session.dated)
+    if outcome != STALE and (edited := lock_files.edited_files(stored)):
+        return f"{' and '.join(edited)} is not as it was written"
+    return outcome if isinstance(outcome, str) else None
+
+
+def _remedy(stored: StoredLock, session: Session) -> str:
+    """Locking for this machine would leave another machine's lock as stale as it is."""
+    names, gone = stored.manifest.targets, removed_targets(session, stored)
+    if gone.issuperset(names):
+        return f"Delete {stored.folder.name}, or put {' or '.join(names)} back in the settings."
+    if stored.manifest.backend != session.inputs.overrides.backend:
+        return f"Check {stored.folder.name} with --backend {stored.manifest.backend}."
+    machines = " and for ".join(name for name in names if name not in gone)
+    return f"Run `envbuild lock` for {machines}: there, or with the flags that describe it."

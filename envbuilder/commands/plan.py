@@ -1,0 +1,26 @@
+"""`plan`: the choice, with nothing written."""
+
+from typing import Any
+
+from envbuilder.commands.session import Request, prepare
+from envbuilder.plan.document import plan_to_json
+from envbuilder.plan.model import Plan
+from envbuilder.util.containment import Root
+from envbuilder.util.progress import Progress
+
+
+def show_plan(
+    request: Request, progress: Progress, *, explain: bool, resolve: bool
+) -> tuple[Plan, dict[str, Any]]:
+    """The plan, and its JSON."""
+    resolved: dict[str, Any] = {}
+    with Root.temporary() as clones:
+        session = prepare(request, progress, clones.folder)
+        plan = session.plan()
+        if resolve:
+            from envbuilder.commands.preview import preview_lock
+            from envbuilder.environment.record import lock_to_json
+
+            plan, lock = preview_lock(session, plan)
+            resolved = {"resolved": lock_to_json(lock)}
+    return plan, plan_to_json(plan, explain=explain) | resolved

@@ -1,0 +1,168 @@
+"""What `create` can keep of the environment that is already at the prefix."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from envbuilder.commands.session import Session
+from envbuilder.config.settings import PYPI
+from envbuilder.environment import fingerprints
+from envbuilder.environment.record import (
+    FOLDER,
+    DamagedRecordError,
+    Fingerprints,
+    Record,
+    lock_to_json,
+    read_record,
+)
+from envbuilder.lockfile.inputs import inputs_digest
+from envbuilder.lockfile.manifest import read_manifest
+from envbuilder.lockfile.store import StoredLock, plan_with
+from envbuilder.machine.file import machine_to_json
+from envbuilder.plan.model import Plan
+from envbuilder.util.errors import InputError, redact
+from envbuilder.util.files import local_path, shipped_folder
+
+
+def fingerprints_of(session: Session, plan: Plan, prefix: Path) -> Fingerprints:
+    """Return the fingerprints of the request. Which mirror serves torch is no part of them."""
+    index = PYPI if session.inputs.pypi_only else None
+    choice = f"torch {plan.build} on Python {plan.python}"
+    return Fingerprints(_request_digest(session, prefix, index), choice)
+
+
+def _request_digest(session: Session, prefix: Path, torch_index: str | None) -> str:
+    """Return nothing when a local folder is copied or compiled, since any file may be new."""
+    project, request = session.inputs.project, session.request
+    copied = [
+        path
+        for dependency in project.dependencies
+        if dependency.extension or not dependency.editable
+        if (path := local_path(dependency.requirement.url or ""))
+    ]
+    if any(path.is_dir() for path in copied):
+        return ""
+    overrides = session.inputs.overrides
+    torch = "None" if overrides.torch is None else f"<SpecifierSet({str(overrides.torch)!r})>"
+    # Records hold the digest of this very text.
+    overrides_text = (
+        f"Wishes(torch={torch}, variant={overrides.variant!r}, python={overrides.python!r}, "
+        f"torch_index={torch_index!r}, backend={overrides.backend!r}, as_of={overrides.as_of!r}, "
+        f"force={overrides.force}, relax={overrides.relax})"
+    )
+    return fingerprints.digest(
+        [inputs_digest(project), fingerprints.of_files("", map(str, copied))],
+        [prefix, project.folder, project.recipe and project.recipe.smoke, dict(project.variables)],
+        [redact(overrides_text), session.interpreter and session.interpreter.path],
+        [session.context.settings.installer, request.use_locks == "never"],
+    )
+
+
+def _is_same_request(session: Session, prefix: Path, record: Record, now: Fingerprints) -> bool:
+    """Return whether the environment was built for this request, through whichever mirror."""
+    then = record.fingerprints
+    if not now.request or then.request == now.request:
+        return bool(now.request)
+    indexes: list[str | None] = []
+    if now.first_choice == then.first_choice:  # So keeping to PyPI, or not, changes nothing.
+        indexes += [None, PYPI]
+    if indexes or not session.inputs.pypi_only:
+        # envbuild 0.1.0 put the mirror's address into the fingerprint.
+        recorded = str(record.plan["torch"].get("index")).rpartition("/whl/")[0]
+        indexes += filter(None, [session.inputs.overrides.torch_index, recorded])
+    return any(then.request == _request_digest(session, prefix, index) for index in indexes)
+
+
+@dataclass(frozen=True)
+class ExistingEnvironment:
+    """An environment that was built for the same request, perhaps on another machine."""
+
+    session: Session
+    first: Plan
+    """What would be built in an empty folder."""
+    prefix: Path
+    record: Record
+
+    @classmethod
+    def find(
+        cls, session: Session, first: Plan, prefix: Path, now: Fingerprints
+    ) -> "ExistingEnvironment | None":
+        try:
+            record = read_record(prefix)
+        except DamagedRecordError:
+            return None
+        if not (record and _is_same_request(session, prefix, record, now)):
+            return None
+        existing = cls(session, first, prefix, record)
+        if existing._is_bound:
+            return existing if existing._has_the_stored_lock() else None
+        # Flags that describe another machine ask for that machine's build.
+        machines = list(map(machine_to_json, session.inputs.machines))
+        asks_anew = session.request.description and machines != record.plan["machines"]
+        moved = now.first_choice != record.fingerprints.first_choice
+        return None if asks_anew and moved else existing
+
+    @cached_property
+    def packages(self) -> dict[str, str]:
+        return fingerprints.of_packages(self.prefix)
+
+    @cached_property
+    def check(self) -> str:
+        """The fingerprint that a verification would have now."""
+        return fingerprints.of_check(
+            self.session.context.here, self.first.inputs.gpus, self.packages
+        )
+
+    def verdict_stands(self) -> bool:
+        """Return whether verifying again would only repeat the earlier verdict.
+
+        A failure may have passed, and so may whatever kept a GPU that is here from being used.
+        """
+        verdict, here = self.record.report["verdict"], self.session.context.here
+        has_unused_gpu = any(machine == here for machine, _ in self.first.inputs.gpus)
+        is_final = verdict == "gpu-verified" or (verdict != "failed" and not has_unused_gpu)
+        return is_final and self.check == self.record.fingerprints.check
+
+    def added(self) -> list[str]:
+        return sorted(self.packages.keys() - self.record.fingerprints.packages.keys())
+
+    def drifted(self) -> list[str]:
+        """The packages that are not as installed. Under a stored lock, those added count too."""
+        changed = [
+            name
+            for name, files in self.record.fingerprints.packages.items()
+            if self.packages.get(name) != files and name != fingerprints.OTHER_FILES
+        ]
+        return sorted(changed) + (self.added() if self._is_bound else [])
+
+    def own_plan(self) -> Plan | None:
+        """That of its own lock, if the lock is whole and fits the machine."""
+        from envbuilder.lockfile.lock_files import edited_files
+
+        if self._is_bound:
+            return self.first
+        first, folder = self.first, self.prefix / FOLDER / "lock"
+        try:
+            stored = StoredLock(folder, read_manifest(folder))
+            own = None if edited_files(stored) else plan_with(first.inputs, stored)
+        except InputError:
+            return None
+        if not isinstance(own, Plan):
+            return None
+        same = (own.build, own.python) == (first.build, first.python)
+        return replace(first, lock=folder) if same else own
+
+    @property
+    def _is_bound(self) -> bool:
+        """A stored lock says what the environment must hold. A shipped one only saves time."""
+        lock, request = self.first.lock, self.session.request
+        insisted = request.lock or request.use_locks == "required"
+        return bool(
+            lock and (insisted or not lock.is_relative_to(shipped_folder("lockfiles") / "recipes"))
+        )
+
+    def _has_the_stored_lock(self) -> bool:
+        from envbuilder.lockfile.lock_files import open_lock
+
+        assert self.first.lock
+        return lock_to_json(open_lock(self.first, self.first.lock)[1]) == self.record.lock

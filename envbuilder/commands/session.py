@@ -1,0 +1,179 @@
+"""From what the user typed to a plan."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from packaging.utils import canonicalize_name
+
+from envbuilder.catalog.store import staleness_hint
+from envbuilder.commands import overrides as parse
+from envbuilder.commands.consent import Consent
+from envbuilder.commands.context import Context
+from envbuilder.lockfile.inputs import inputs_digest
+from envbuilder.lockfile.selection import choose
+from envbuilder.lockfile.store import LockStore
+from envbuilder.machine.describe import Description
+from envbuilder.plan.model import Backend, Overrides, Plan, PlanInputs, wanted_gpus
+from envbuilder.plan.planner import make_plan
+from envbuilder.project.adapt import for_backend
+from envbuilder.project.load import Selection, load_project
+from envbuilder.project.model import Change, Project
+from envbuilder.project.source import Source, locate
+from envbuilder.util.errors import InputError
+from envbuilder.util.progress import Progress
+
+if TYPE_CHECKING:
+    from envbuilder.tools.pythons import Interpreter
+
+
+@dataclass(frozen=True)
+class Request:
+    project: str = "."
+    description: Description = field(default_factory=Description)
+    selection: Selection = field(default_factory=Selection)
+    flags: Mapping[str, object] = field(default_factory=dict)
+    """Settings given as flags."""
+    extensions: tuple[str, ...] = ()
+    clone: bool = False
+    ref: str | None = None
+    force: bool = False
+    relax: bool = False
+    lock: Path | None = None
+    use_locks: Literal["if-fitting", "required", "never"] = "if-fitting"
+
+
+@dataclass(frozen=True)
+class Session:
+    context: Context
+    source: Source
+    inputs: PlanInputs
+    interpreter: "Interpreter | None"
+    """The one that `--python` pointed to."""
+    request: Request
+    project: Project
+    """As it was read, before it was fitted to the back end."""
+    consent: Consent
+
+    def dated(self, inputs: PlanInputs, day: date | None) -> PlanInputs:
+        """As if `--as-of` gave this day, unless it gives another."""
+        if day is None or inputs.overrides.as_of:
+            return inputs
+        project = for_backend(self.project, inputs.overrides.backend, dated=True)
+        return replace(inputs, project=project, overrides=replace(inputs.overrides, as_of=day))
+
+    def plan(self) -> Plan:
+        """That of a stored lock, where one applies."""
+        if self.request.use_locks == "never":
+            return make_plan(self.inputs)
+        return choose(
+            self.inputs,
+            self.dated,
+            targets=self.request.description.target,
+            named=self.request.lock,
+            locked=self.request.use_locks == "required",
+        )
+
+
+def prepare(
+    request: Request, progress: Progress, clone_into: Path, *, machines: bool = True
+) -> Session:
+    """A project that needs cloning goes into a folder of its name under `clone_into`.
+
+    Without `machines`, the question is left for the caller to ask about machines of its choice.
+    """
+    source = locate(request.project)
+    if source.folder is None and (request.clone or request.ref or not source.recipe):
+        source = _clone(source, request, progress, clone_into)
+    elif request.ref:
+        raise InputError("--ref is for a git URL or a recipe.", "Check the ref out yourself.")
+    context = Context.load(request.flags, progress, source.folder or Path.cwd())
+    settings, catalog = context.settings, context.catalog
+
+    has_gpu = partial(_has_gpu, context, request, source, locking=not machines)
+    project = load_project(source, request.selection, catalog, has_gpu)
+    project = _with_extensions(project, request.extensions)
+    project = replace(project, addresses=settings.project_addresses, main_index=settings.index_url)
+    if hint := staleness_hint(catalog, date.today()):
+        project = replace(project, notes=(*project.notes, hint))
+    conda = settings.backend == "conda" or (settings.backend is None and project.conda_file)
+    backend: Backend = "conda" if conda else "venv"
+    torch, label = parse.parse_torch(settings.torch)
+    python, interpreter = _python(settings.python)
+    overrides = Overrides(
+        torch=torch,
+        variant=parse.parse_variant(settings.variant or label, catalog),
+        python=python,
+        torch_index=settings.torch_index,
+        backend=backend,
+        as_of=parse.parse_as_of(settings.as_of, source.folder),
+        force=request.force,
+        relax=request.relax,
+    )
+    about = context.machines(request.description) if machines else ()
+    inputs = PlanInputs(
+        for_backend(project, backend, dated=bool(overrides.as_of)), about, overrides, catalog
+    )
+    return Session(context, source, inputs, interpreter, request, project, Consent(progress))
+
+
+def _has_gpu(context: Context, request: Request, source: Source, *, locking: bool) -> bool:
+    """Return whether the project's file for a GPU applies, and not its file for the CPU."""
+    settings, description = context.settings, request.description
+    if locking and not description:
+        # With no machine named, the targets and locks count, wherever the command runs.
+        description = replace(description, target=tuple(settings.targets))
+        for_gpu = load_project(source, request.selection, context.catalog)
+        for stored in LockStore.of(for_gpu).locks():
+            made = stored.manifest
+            fitted = for_backend(
+                for_gpu, "conda" if made.backend == "conda" else "venv", dated=bool(made.as_of)
+            )
+            if made.inputs == inputs_digest(fitted):
+                return True
+    label = parse.parse_torch(settings.torch)[1]
+    variant = parse.parse_variant(settings.variant or label, context.catalog)
+    if variant:
+        return variant != "cpu"
+    return any(gpu.vendor != "apple" for _, gpu in wanted_gpus(context.machines(description), ""))
+
+
+def _clone(source: Source, request: Request, progress: Progress, into: Path) -> Source:
+    from envbuilder.tools.git import clone
+
+    if not source.repository:
+        raise InputError(f"The recipe {source.name} names no repository.", "Drop --clone.")
+    settings = Context.load(request.flags, progress).settings
+    with progress.step(f"Cloning {source.name}"):
+        return clone(source, into / source.name, request.ref or source.ref, settings)
+
+
+def _python(text: str | None) -> tuple[str | None, "Interpreter | None"]:
+    if text is None or (minor := parse.python_minor(text)):
+        return text and minor, None
+    from envbuilder.tools.pythons import named_interpreter
+
+    interpreter = named_interpreter(Path(shutil.which(text) or text).absolute())
+    return interpreter.version, interpreter
+
+
+def _with_extensions(project: Project, names: tuple[str, ...]) -> Project:
+    wanted = set(map(canonicalize_name, names))
+    if unknown := wanted - {dependency.name for dependency in project.dependencies}:
+        name = min(unknown)
+        raise InputError(f"The project does not require {name}.", f"Add --with {name} as well.")
+    deferred = [d for d in project.dependencies if d.name in wanted and not d.extension]
+    changes = (
+        Change(d.origin, "deferred", str(d.requirement), "--extension names it") for d in deferred
+    )
+    return replace(
+        project,
+        dependencies=tuple(
+            replace(d, extension=True) if d.name in wanted else d for d in project.dependencies
+        ),
+        changes=(*project.changes, *changes),
+    )

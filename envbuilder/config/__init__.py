@@ -1,0 +1,1 @@
+"""envbuild's settings, and what it takes from those of pip, uv and conda."""

@@ -1,0 +1,262 @@
+"""Settings: from flags, then `ENVBUILD_*` variables, then the project's file, then the user's."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import platformdirs
+
+from envbuilder.config.tool_config import borrowed_settings
+from envbuilder.util.containment import Root
+from envbuilder.util.errors import InputError, did_you_mean
+from envbuilder.util.files import read_text, read_toml
+from envbuilder.util.shapes import SYSTEM_TEXT, fits
+
+PYPI = "pypi"
+
+_ADDRESS_KEYS = ("torch-index", "index-url", "conda-channel")
+_PROJECT_KEYS = (*_ADDRESS_KEYS, "torch", "variant", "python", "backend", "installer", "as-of")
+# Someone else's repository has no say in where envbuild writes.
+_PERSONAL_KEYS = ("cache-dir", "data-dir", "offline")
+_KEYS = _PROJECT_KEYS + _PERSONAL_KEYS
+_TYPES: dict[str, tuple[type, ...]] = {"offline": (bool,), "as-of": (str, date)}
+_SWITCH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+@dataclass(frozen=True)
+class Address:
+    """An index or a channel that is in effect because a file of the project sets it."""
+
+    setting: str
+    url: str
+    file: str
+    replaces_users: bool
+    """The user has another, in their own file or in that of pip, uv or conda."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    cache_dir: Path
+    data_dir: Path
+    torch_index: str | None = None
+    """A URL or `pypi` that the user named; None for the default index."""
+    index_url: str | None = None
+    conda_channel: str = "conda-forge"
+    offline: bool = False
+    cert: str | None = None
+    proxy: str | None = None
+    torch: str | None = None
+    variant: str | None = None
+    python: str | None = None
+    backend: str | None = None
+    installer: str = "uv"
+    as_of: str | None = None
+    targets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Machines by name, with the keys of the machine flags and the `folder` of their file."""
+    project_addresses: tuple[Address, ...] = ()
+
+    def scratch(self) -> Path:
+        """For gigabytes: the system's temporary folder is often a small one in memory."""
+        return Root(self.cache_dir).make_folder("tmp")
+
+    def network_variables(self) -> dict[str, str]:
+        """The certificates and proxy, under the names that every client knows."""
+        variables = {}
+        if self.cert and Path(self.cert).is_dir():
+            variables = {"SSL_CERT_DIR": self.cert, "REQUESTS_CA_BUNDLE": self.cert}
+        elif self.cert:
+            names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "CONDA_SSL_VERIFY")
+            variables = dict.fromkeys(names, self.cert)
+        if self.proxy:
+            variables |= {"HTTPS_PROXY": self.proxy, "HTTP_PROXY": self.proxy}
+        return variables
+
+
+def load_settings(
+    flags: Mapping[str, object] | None = None,
+    project: Path | None = None,
+    environ: Mapping[str, str] = os.environ,
+) -> Settings:
+    """Merge every layer. `flags` has the keys of the files; None stands for a flag not given."""
+    values: dict[str, str] = {}
+    targets: dict[str, Mapping[str, Any]] = {}
+    borrowed = borrowed_settings(environ)
+    users = dict(borrowed)
+    project_files: dict[str, str] = {}
+    for path, table, keys in _tables(project, environ):
+        targets |= _targets(path, table.pop("targets", {}))
+        stated = {key: _file_value(path, key, value, keys) for key, value in table.items()}
+        values |= stated
+        if keys is _PROJECT_KEYS:
+            project_files |= dict.fromkeys(stated, path.name)
+        else:
+            users |= stated
+    given = {}
+    for key in _KEYS:
+        if value := environ.get(f"ENVBUILD_{key.upper().replace('-', '_')}"):
+            given[key] = value
+    given |= {key: str(value) for key, value in (flags or {}).items() if value is not None}
+    values |= given
+    _check_borrowed({key: value for key, value in borrowed.items() if key not in values})
+    values = borrowed | values
+    addresses = []
+    for key in _ADDRESS_KEYS:
+        if (
+            key in project_files
+            and key not in given
+            and values[key].lower() not in (PYPI, "conda-forge")
+        ):
+            url = values[key].rstrip("/")
+            addresses.append(
+                Address(key, url, project_files[key], users.get(key, url).rstrip("/") != url)
+            )
+
+    torch_index = values.get("torch-index")
+    channel = values.get("conda-channel", "conda-forge")
+    return Settings(
+        cache_dir=_folder(values.get("cache-dir") or platformdirs.user_cache_dir("envbuild")),
+        data_dir=_folder(values.get("data-dir") or platformdirs.user_data_dir("envbuild")),
+        torch_index=torch_index and _torch_index(torch_index),
+        index_url=_url("index-url", values["index-url"]) if "index-url" in values else None,
+        conda_channel=channel
+        if re.fullmatch(r"\w[\w-]*", channel)
+        else _url("conda-channel", channel),
+        offline=_switch("offline", values.get("offline", "no")),
+        cert=values.get("cert"),
+        proxy=values.get("proxy"),
+        torch=values.get("torch"),
+        variant=values.get("variant"),
+        python=values.get("python"),
+        backend=_choice("backend", values.get("backend"), ("venv", "conda")),
+        installer=_choice("installer", values.get("installer"), ("uv", "pip")) or "uv",
+        as_of=values.get("as-of"),
+        targets=targets,
+        project_addresses=tuple(addresses),
+    )
+
+
+def in_any_case(folder: Path, name: str) -> Path:
+    """Return the file of that name, as a file system that ignores case would find it."""
+    pattern = "".join(f"[{letter}{letter.upper()}]" for letter in name)
+    return (
+        folder / name
+        if (folder / name).is_file()
+        else min(folder.glob(pattern), default=folder / name)
+    )
+
+
+def _check_borrowed(values: Mapping[str, str]) -> None:
+    """Whoever never gave envbuild an address must be told where it found one."""
+    for key, tools in (("index-url", "uv or pip"), ("conda-channel", "conda")):
+        try:
+            if key in values:
+                _url(key, values[key])
+        except InputError as error:
+            raise InputError(
+                f"{error.message} It comes from the configuration or the variables of {tools}.",
+                f"Correct it there, or give --{key} an http or https URL.",
+            ) from None
+
+
+def _tables(
+    project: Path | None, environ: Mapping[str, str]
+) -> list[tuple[Path, dict[str, Any], tuple[str, ...]]]:
+    """Each settings file that exists, weakest first, with its table and the keys it may set."""
+    personal = Path(
+        environ.get("ENVBUILD_CONFIG")
+        or platformdirs.user_config_path("envbuild") / "envbuild.toml"
+    )
+    if environ.get("ENVBUILD_CONFIG"):
+        read_text(personal)  # A file that was named must be there.
+    places: list[tuple[Path, tuple[str, ...]]] = [(personal, _KEYS)]
+    if project:
+        names = ("pyproject.toml", "envbuild.toml")
+        places += [(in_any_case(project, name), _PROJECT_KEYS) for name in names]
+    tables = []
+    for path, keys in places:
+        if path.is_file():
+            table: Any = read_toml(path)
+            if path.name.lower() == "pyproject.toml" or "tool" in table:
+                tools = table.get("tool", {})
+                table = tools.get("envbuild", {}) if isinstance(tools, dict) else {}
+            if not isinstance(table, dict):
+                raise InputError(f"{path}: tool.envbuild is not a table.", "Write [tool.envbuild].")
+            tables.append((path, table, keys))
+    return tables
+
+
+def _file_value(path: Path, key: str, value: object, keys: tuple[str, ...]) -> str:
+    if key in _KEYS and key not in keys:
+        raise InputError(
+            f"{path}: a project cannot set {key}.",
+            f"Set ENVBUILD_{key.upper().replace('-', '_')}, or put it in your own envbuild.toml.",
+        )
+    if key not in keys:
+        raise InputError(
+            f"{path}: {key} is not a setting.",
+            did_you_mean(key, [*keys, "targets"], f"The settings are {', '.join(keys)}."),
+        )
+    if type(value) not in _TYPES.get(key, (str,)):
+        wanted = "true or false" if key == "offline" else 'text in quotes, such as "3.10"'
+        raise InputError(f"{path}: {key} = {value!r} has the wrong type.", f"Write {wanted}.")
+    if not fits(str(value), SYSTEM_TEXT):
+        raise InputError(f"{path}: {key} holds a null character.", "Remove it.")
+    if key == "python" and keys is _PROJECT_KEYS and not re.fullmatch(r"[\d.]+", str(value)):
+        raise InputError(
+            f"{path}: a project can name Python's version, and not a program to run.",
+            'Write python = "3.11", or give the path with --python.',
+        )
+    return str(value)
+
+
+def _targets(path: Path, table: object) -> dict[str, Mapping[str, Any]]:
+    if not isinstance(table, dict) or not all(isinstance(t, dict) for t in table.values()):
+        raise InputError(
+            f"{path}: each target must be a table.",
+            'Write [tool.envbuild.targets.NAME] and, below it, gpu = "t4".',
+        )
+    return {name: {**target, "folder": path.parent} for name, target in table.items()}
+
+
+def _folder(text: str) -> Path:
+    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - leaves an unknown ~user be
+
+
+def _torch_index(text: str) -> str:
+    """People paste the address of one variant, or of `whl/`, as often as the base."""
+    if text.lower() == PYPI:
+        return PYPI
+    return re.sub(r"/whl(/(cpu|xpu|cu\d+|rocm[\d.]+))?$", "", _url("torch-index", text))
+
+
+def _url(key: str, text: str) -> str:
+    try:
+        parts = urlsplit(text)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = valid or (parts.scheme == "file" and key != "torch-index")
+    except ValueError:
+        valid = False
+    if not valid or any(character.isspace() for character in text):
+        shown = text.rpartition("@")[2]  # What stands before an @ may be a password.
+        also = {"torch-index": f", or {PYPI}", "conda-channel": ", or a channel's name"}.get(
+            key, ""
+        )
+        raise InputError(f"{key} cannot be {shown!r}.", f"Give an http or https URL{also}.")
+    return text.rstrip("/")
+
+
+def _choice(key: str, text: str | None, choices: tuple[str, ...]) -> str | None:
+    if text is not None and text.lower() not in choices:
+        raise InputError(f"{key} cannot be {text!r}.", f"Choose {' or '.join(choices)}.")
+    return text and text.lower()
+
+
+def _switch(key: str, text: str) -> bool:
+    if text.lower() not in _SWITCH:
+        raise InputError(f"{key} cannot be {text!r}.", "Give 1 or 0.")
+    return _SWITCH[text.lower()]

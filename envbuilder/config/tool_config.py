@@ -1,0 +1,171 @@
+"""The mirror, certificates and proxy that pip, uv and conda are configured with.
+
+Nothing else is taken from them, so that a lock does not depend on who made it. A file that
+cannot be read is passed over: it is another tool's to complain about.
+"""
+
+import configparser
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+from envbuilder.util.errors import InputError
+from envbuilder.util.files import parse_yaml, read_text, read_toml
+from envbuilder.util.shapes import SYSTEM_TEXT, fits
+
+
+def borrowed_settings(environ: Mapping[str, str], etc: Path = Path("/etc")) -> dict[str, str]:
+    """Values for `index-url`, `conda-channel`, `cert` and `proxy`, where any tool has one."""
+    layers = [
+        *map(_conda_file, _conda_paths(environ, etc)),
+        *map(_pip_file, _pip_paths(environ, etc)),
+        *map(_uv_file, _uv_paths(environ, etc)),
+        {
+            "index-url": environ.get("UV_DEFAULT_INDEX")
+            or environ.get("UV_INDEX_URL")
+            or environ.get("PIP_INDEX_URL"),
+            "cert": environ.get("SSL_CERT_FILE")
+            or environ.get("PIP_CERT")
+            or environ.get("REQUESTS_CA_BUNDLE"),
+            "proxy": environ.get("PIP_PROXY"),
+            "conda-channel": _under_alias(environ.get("CONDA_CHANNEL_ALIAS")),
+        },
+    ]
+    found = {
+        key: value
+        for layer in layers
+        for key, value in layer.items()
+        if value and fits(value, SYSTEM_TEXT)
+    }
+    if "index-url" in found:
+        found["index-url"] = _without_name(found["index-url"], environ)
+    if "cert" in found:
+        found["cert"] = _expanded(found["cert"])
+    return found
+
+
+def _without_name(index: str, environ: Mapping[str, str]) -> str:
+    """uv's NAME=URL as a URL, with the credentials that uv looks up under that name."""
+    match = re.fullmatch(r"([\w.-]+)=(.*)", index, re.DOTALL)
+    if not match:
+        return index
+    name, url = re.sub(r"[^A-Z0-9]", "_", match[1].upper()), match[2]
+    user, password = (
+        quote(os.fsencode(environ.get(f"UV_INDEX_{name}_{part}", "")), safe="")
+        for part in ("USERNAME", "PASSWORD")
+    )
+    if not (user or password) or "@" in url:
+        return url
+    return url.replace("://", f"://{user}:{password}@", 1)
+
+
+def _expanded(path: str) -> str:
+    return os.path.expanduser(path)  # noqa: PTH111 - pathlib's raises where there is no home
+
+
+def _home(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("HOME") or _expanded("~"))
+
+
+def _shared_folders(environ: Mapping[str, str], etc: Path) -> list[Path]:
+    """The system's configuration folders, weakest first."""
+    if sys.platform == "win32":
+        return [Path(environ.get("PROGRAMDATA", "C:/ProgramData"))]
+    listed = environ.get("XDG_CONFIG_DIRS") or str(etc / "xdg")
+    return [*map(Path, reversed(listed.split(os.pathsep)))]
+
+
+def _personal_folder(environ: Mapping[str, str]) -> Path:
+    variable = "APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME"
+    return Path(environ.get(variable) or _home(environ) / ".config")
+
+
+def _pip_paths(environ: Mapping[str, str], etc: Path) -> Iterator[Path]:
+    named = environ.get("PIP_CONFIG_FILE")
+    if named == os.devnull:
+        return
+    name = "pip.ini" if sys.platform == "win32" else "pip.conf"
+    yield from (folder / "pip" / name for folder in _shared_folders(environ, etc))
+    yield etc / name
+    if named and os.access(named, os.F_OK):  # pip reads it in place of the user's files.
+        yield Path(named)
+        return
+    for folder in (".pip", "pip", "Library/Application Support/pip"):
+        yield _home(environ) / folder / name
+    yield _personal_folder(environ) / "pip" / name
+
+
+def _pip_file(path: Path) -> dict[str, str | None]:
+    parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#",))
+    try:
+        parser.read_string(read_text(path))
+    except (InputError, configparser.Error):
+        return {}
+    values = {
+        key.replace("_", "-"): value.strip("\"'")
+        for section in ("global", "install")
+        if parser.has_section(section)
+        for key, value in parser.items(section)
+    }
+    return {key: values.get(key) for key in ("index-url", "cert", "proxy")}
+
+
+def _uv_paths(environ: Mapping[str, str], etc: Path) -> list[Path]:
+    if environ.get("UV_NO_CONFIG", "").lower() not in ("", "0", "false", "no", "off"):
+        return []
+    if named := environ.get("UV_CONFIG_FILE"):
+        return [Path(named)]
+    folders = [etc, *_shared_folders(environ, etc), _personal_folder(environ)]
+    return [folder / "uv" / "uv.toml" for folder in folders]
+
+
+def _uv_file(path: Path) -> dict[str, str | None]:
+    try:
+        config = read_toml(path)
+        urls = [
+            f"{index['name']}={index['url']}" if "name" in index else index["url"]
+            for index in config.get("index", ())
+            if index.get("default")
+        ]
+        urls += [config.get("pip", {}).get("index-url"), config.get("index-url")]
+    except (InputError, AttributeError, KeyError, TypeError):
+        return {}
+    return {"index-url": next((url for url in urls if isinstance(url, str)), None)}
+
+
+def _conda_paths(environ: Mapping[str, str], etc: Path) -> list[Path]:
+    home = _home(environ)
+    folders = [etc / "conda", _personal_folder(environ) / "conda", home / ".conda", home]
+    paths = [folder / name for folder in folders for name in ("condarc", ".condarc")]
+    paths.append(home / ".mambarc")
+    return [*paths, Path(environ["CONDARC"])] if environ.get("CONDARC") else paths
+
+
+def _conda_file(path: Path) -> dict[str, str | None]:
+    if not os.access(path, os.R_OK):
+        return {}
+    try:
+        config = parse_yaml(read_text(path), path, "")
+    except InputError:
+        return {}
+    base = _entry(config, "custom_channels", "conda-forge") or _entry(config, "channel_alias")
+    cert = _entry(config, "ssl_verify")
+    return {
+        "conda-channel": _under_alias(base),
+        "cert": cert if cert and os.access(_expanded(cert), os.F_OK) else None,
+        "proxy": _entry(config, "proxy_servers", "https"),
+    }
+
+
+def _entry(value: object, *keys: str) -> str | None:
+    """The text under these keys, if that is what a YAML file has there."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return str(value) if fits(value, SYSTEM_TEXT) and value not in ("~", "null") else None
+
+
+def _under_alias(alias: str | None) -> str | None:
+    return f"{alias.rstrip('/')}/conda-forge" if alias and "://" in alias else None

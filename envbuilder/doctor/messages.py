@@ -1,0 +1,90 @@
+"""The causes, and the families of messages that point to them. Both are data."""
+
+import bisect
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from pathlib import Path
+from typing import Literal
+
+from envbuilder.util.errors import redact
+from envbuilder.util.files import read_toml
+
+_DATA = Path(__file__).parent / "data"
+_LONGEST_QUOTE = 240
+_LEAD = 60
+
+
+@dataclass(frozen=True)
+class Cause:
+    code: str
+    title: str
+    advice: str
+    check: str = ""
+    """A command whose output confirms the cause or rules it out."""
+    blames: Literal["environment", "code", "nothing"] = "environment"
+
+
+@dataclass(frozen=True)
+class MessageGroup:
+    name: str
+    example: str
+    wordings: tuple[re.Pattern[str], ...]
+    """Matched against text in lower case without white space, which they ignore too."""
+    causes: Mapping[str, int] = field(default_factory=dict)
+    """From 90 the message names the cause, and from 60 it seldom has another."""
+    unless: Sequence[str] = ()
+    """Families that tell of the same event and say more."""
+    needs_gpu: bool = False
+    """A sound machine without a GPU prints it too."""
+    vague: bool = False
+    """It tells of a failure and little of its cause, so it counts only if nothing else does."""
+
+    def search(self, squashed: str) -> re.Match[str] | None:
+        # Apart, most wordings start with a literal, which `re` finds far faster than a choice.
+        matches = filter(None, (wording.search(squashed) for wording in self.wordings))
+        return min(matches, key=lambda match: match.start(), default=None)
+
+
+@functools.cache
+def causes() -> dict[str, Cause]:
+    return {code: Cause(code, **entry) for code, entry in read_toml(_DATA / "causes.toml").items()}
+
+
+@functools.cache
+def families() -> dict[str, MessageGroup]:
+    found = {}
+    for path in sorted((_DATA / "messages").glob("*.toml")):
+        for name, entry in read_toml(path).items():
+            wordings = tuple(re.compile(wording, re.VERBOSE) for wording in entry.pop("wordings"))
+            found[name] = MessageGroup(name, wordings=wordings, **entry)
+    return found
+
+
+def find_messages(lines: Sequence[str]) -> dict[str, str]:
+    """The first message of each family, quoted.
+
+    The search ignores case and all white space, so it does not matter where a line was wrapped.
+    """
+    squashed = ["".join(line.lower().split()) for line in lines]
+    starts = [0, *accumulate(map(len, squashed))]
+    text = "".join(squashed)
+    found = {}
+    for family in families().values():
+        if match := family.search(text):
+            first = bisect.bisect_right(starts, match.start()) - 1
+            end = bisect.bisect_left(starts, match.end())
+            found[family.name] = quote(" ".join(lines[first:end]), match.start() - starts[first])
+    return found
+
+
+def quote(text: str, position: int = 0) -> str:
+    """The words around a position, which is counted without white space."""
+    words = redact(text).split()
+    if len(whole := " ".join(words)) <= _LONGEST_QUOTE:
+        return whole
+    skipped = bisect.bisect_left(list(accumulate(map(len, words))), position - _LEAD)
+    rest = " ".join(words[skipped:])
+    return "... " * bool(skipped) + rest[:_LONGEST_QUOTE] + " ..." * (len(rest) > _LONGEST_QUOTE)

@@ -1,0 +1,85 @@
+"""Moving the user's own files from an old environment to the one that has replaced it."""
+
+import filecmp
+import json
+import os
+from pathlib import Path
+
+from envbuilder.environment.user_files import find_user_files
+from envbuilder.install.installed import Distribution
+from envbuilder.util.containment import OutsideError, Root
+from envbuilder.util.errors import redact
+
+_LISTS = {"wheel": "requirements.txt", "conda": "conda-packages.txt"}
+
+
+class Handover:
+    """Each step is one rename, so this can be cut short and run again."""
+
+    def __init__(self, new: Root, old: Path, saved: Path) -> None:
+        """What cannot have its place in the `new` environment goes to the folder `saved`."""
+        self._root, self._old, self._saved = new, old, saved
+
+    def run(self) -> None:
+        found = find_user_files(self._old, [path.name for path in self._old.iterdir()])
+        for kind, name in _LISTS.items():
+            lines = [f"{_requirement_line(p)}\n" for p in found.packages if p.kind == kind]
+            if lines and not (self._saved / name).exists():
+                listing = self._root.write_text(self._old.with_name(name), "".join(lines))
+                self._root.move(listing, self._saved / name)
+        for path in found.kept:
+            self._carry_over(path)
+        # The packages' own lists go last, since they name the rest if this is cut short.
+        package_files = sorted(found.package_files, key=_is_listing)
+        for path in found.displaced + package_files:
+            self._save(path)
+
+    def _carry_over(self, path: Path) -> None:
+        """Give the file its place again, or save it if the new environment has taken that."""
+        old, new = self._old / path, self._root.folder / path
+        if _is_folder(old) and _is_folder(new):
+            for entry in sorted(old.iterdir()):
+                self._carry_over(path / entry.name)
+        elif not os.path.lexists(new):
+            try:
+                self._root.move(old, new)
+            except (FileExistsError, NotADirectoryError, OutsideError):  # A parent is in the way.
+                self._save(path)
+        elif not _is_same(old, new):
+            self._save(path)
+
+    def _save(self, path: Path) -> None:
+        self._root.move(self._old / path, self._saved / "files" / path)
+
+
+def _requirement_line(package: Distribution) -> str:
+    """Return what pip or conda is given to install the package again."""
+    if package.kind == "conda":
+        return f"{package.name}={package.version}"
+    try:
+        origin = json.loads(package.listing.with_name("direct_url.json").read_bytes())
+        url = redact(origin["url"])
+        if origin.get("dir_info", {}).get("editable"):
+            return f"-e {url}"
+        if repository := origin.get("vcs_info"):
+            url = f"{repository['vcs']}+{url}@{repository['commit_id']}"
+        if folder := origin.get("subdirectory"):
+            url += f"#subdirectory={folder}"
+    except (AttributeError, KeyError, OSError, TypeError, ValueError):
+        return f"{package.name}=={package.version}"
+    return f"{package.name} @ {url}"
+
+
+def _is_listing(path: Path) -> bool:
+    return path.suffix == ".dist-info" or path.parts[0] == "conda-meta"
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _is_same(old: Path, new: Path) -> bool:
+    """Return whether two files or links say the same, as those that a package generates do."""
+    if old.is_symlink() or new.is_symlink():
+        return old.is_symlink() and new.is_symlink() and old.readlink() == new.readlink()
+    return filecmp.cmp(old, new, shallow=False)

@@ -1,0 +1,64 @@
+"""Writing an image's folder, without touching a file that envbuild did not write."""
+
+import json
+from hashlib import sha256
+from pathlib import Path, PurePosixPath
+
+from envbuilder.image.model import Files
+from envbuilder.util.containment import Root
+from envbuilder.util.errors import InputError
+from envbuilder.util.files import check_format, read_json
+from envbuilder.util.shapes import SYSTEM_TEXT, fits
+
+RECORD = ".envbuild-image.json"
+_FORMAT = 1
+_REMEDY = "Remove the folder, or choose another with -o."
+
+
+def write_folder(folder: Path, files: Files) -> None:
+    """Replace an earlier image, and remove those of its files that this one lacks."""
+    earlier = _read_record(folder)
+    digests = {name: sha256(content).hexdigest() for name, content in files.items()}
+    for name in sorted({*files, *earlier}):
+        _check_replaceable(folder, name, {earlier.get(name), digests.get(name)})
+    root = Root(folder)
+    for name, content in files.items():
+        root.write_bytes(name, content)
+    for name in earlier.keys() - files.keys():
+        root.remove(name)
+        root.remove_if_empty((folder / name).parent)
+    root.write_text(RECORD, json.dumps({"schema": _FORMAT, "files": digests}, indent=2) + "\n")
+
+
+def _read_record(folder: Path) -> dict[str, str]:
+    path = folder / RECORD
+    if not path.exists():
+        return {}
+    document = read_json(path, _REMEDY)
+    check_format(path, document.get("schema"), _FORMAT, _REMEDY)
+    files = document.get("files")
+    if not isinstance(files, dict) or not all(
+        isinstance(digest, str) and fits(name, SYSTEM_TEXT) and _is_inside(name)
+        for name, digest in files.items()
+    ):
+        raise InputError(f"{path} is damaged.", _REMEDY)
+    return files
+
+
+def _is_inside(name: str) -> bool:
+    path = PurePosixPath(name)
+    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
+
+
+def _check_replaceable(folder: Path, name: str, ours: set[str | None]) -> None:
+    path = folder / name
+    for parent in (folder / part for part in Path(name).parents):
+        if (parent.is_symlink() and parent != folder) or (parent.exists() and not parent.is_dir()):
+            raise InputError(f"{parent} is not a folder of its own.", "Choose another with -o.")
+    if path.is_symlink() or (
+        path.exists() and not (path.is_file() and sha256(path.read_bytes()).hexdigest() in ours)
+    ):
+        raise InputError(
+            f"envbuild did not write {path}, or it has been changed since.",
+            "Move it away, or choose another folder with -o.",
+        )

@@ -1,1 +1,0 @@
-"""Turning a plan into exact versions with hashes."""

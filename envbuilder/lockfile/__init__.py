@@ -1,0 +1,1 @@
+"""A lock, its files, and finding the stored one that applies."""

@@ -1,0 +1,37 @@
+"""The addresses in a lock, which must mean the same to whoever reads it."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from envbuilder.util.errors import redact
+from envbuilder.util.files import local_path
+
+
+def portable(url: str, project: Path | None) -> str:
+    """Without credentials, and relative to the project if it is local."""
+    path = local_path(url)
+    if not (path and project and path.drive == project.drive):
+        return redact(url, variables=True)
+    relative = Path(os.path.relpath(path, project)).as_posix()
+    return relative if relative.partition("/")[0] in (".", "..") else f"./{relative}"
+
+
+def with_login(url: str, indexes: Iterable[str]) -> str:
+    """Put back the user and password that an index has for the files on its host."""
+    parts = urlsplit(url)
+    for index in map(urlsplit, indexes if parts.netloc else ()):
+        if (index.scheme, index.netloc.rpartition("@")[2]) == (parts.scheme, parts.netloc):
+            return parts._replace(netloc=index.netloc).geturl()
+    return url
+
+
+def with_credentials(url: str, known: Iterable[str]) -> str:
+    """Put back the credentials that one of the known addresses has for the same place."""
+    parts = urlsplit(url)
+    host, place = parts.netloc.rpartition("@")[2], parts.path.partition("@")[0]
+    for given in map(urlsplit, known if host else ()):
+        if given.netloc.rpartition("@")[2] == host and given.path.partition("@")[0] == place:
+            return parts._replace(netloc=given.netloc, query=given.query).geturl()
+    return url

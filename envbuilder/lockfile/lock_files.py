@@ -1,0 +1,237 @@
+"""A lock as files that pip, pip-sync and uv install without envbuild."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from envbuilder.lockfile import conda_file
+from envbuilder.lockfile.locations import portable, with_credentials, with_login
+from envbuilder.lockfile.manifest import FILES, NAME, Manifest, digest, manifest_text, read_manifest
+from envbuilder.lockfile.model import Lock, Pin
+from envbuilder.lockfile.store import StoredLock
+from envbuilder.lockfile.targets import target_name
+from envbuilder.plan.model import Plan
+from envbuilder.project.disclosures import host_of
+from envbuilder.project.model import Link, Project, open_links
+from envbuilder.project.requirement import archive_release
+from envbuilder.resolve import specs
+from envbuilder.util.errors import InputError, redact, reveal
+from envbuilder.util.files import read_text
+from envbuilder.util.templating import render
+
+TORCH, PROJECT, SOURCES, EXTENSIONS, CONDA = FILES
+_TITLES = {
+    TORCH: "The torch family and what it needs. Install this first.",
+    PROJECT: "The project's packages. Install this after torch.txt.",
+    SOURCES: "Repositories and local folders, which have no hash. Install this with --no-deps.",
+    EXTENSIONS: "Built against torch. Install this last, with --no-build-isolation.",
+}
+_OPTIONS = {"index": "--extra-index-url", "find-links": "--find-links"}
+_REMEDY = "Restore the lock from version control, or remove it and run `envbuild lock`."
+
+
+def requirement_files(plan: Plan, lock: Lock, *, stored: bool) -> dict[str, str]:
+    """Files that are `stored` name their indexes, and have no credentials or absolute paths."""
+    folder = plan.project.folder
+
+    def entry(pin: Pin, line: str | None = None) -> tuple[str, Pin]:
+        local = stored and pin.path and folder
+        return portable(pin.url, folder) if local else line or pin.line(), pin
+
+    extensions = [
+        (Pin(d.name, url=url, editable=d.editable and url.startswith("file:")), specs.line_of(d))
+        for d in plan.extensions
+        for url in [d.requirement.url or ""]
+    ]
+    # Naming the project's packages there would change torch.txt whenever they change.
+    first = {pin.name for pin in lock.torch}
+    torch = (replace(pin, via=tuple(n for n in pin.via if n in first)) for pin in lock.torch)
+    groups = {
+        TORCH: [entry(pin) for pin in torch if pin.hashes],
+        PROJECT: [entry(pin) for pin in lock.project if pin.hashes],
+        SOURCES: [entry(pin) for pin in lock.pins if not pin.hashes],
+        EXTENSIONS: [entry(pin, None if pin.editable else line) for pin, line in extensions],
+    }
+    links: dict[str, tuple[Link, ...]] = dict.fromkeys(
+        groups, tuple(open_links(plan.project.links)) if stored else ()
+    )
+    if stored:  # PyTorch's own address, whichever mirror the lock was made through.
+        links[TORCH] += specs.torch_links(plan, lock.torch_pages, plan.inputs.catalog.torch_index)
+    files = {
+        name: render(
+            "lock/requirements.txt",
+            title=_TITLES[name],
+            lock=lock,
+            entries=entries,
+            options=[(_OPTIONS[link.kind], portable(link.url, folder)) for link in links[name]],
+        )
+        for name, entries in groups.items()
+        if entries or name == PROJECT
+    }
+    return {n: redact(text, variables=True) for n, text in files.items()} if stored else files
+
+
+def render_folder(plan: Plan, lock: Lock, targets: tuple[str, ...] = ()) -> dict[str, str]:
+    """Every file of the lock's folder, by name."""
+    files = requirement_files(plan, lock, stored=True)
+    if lock.conda:
+        files[CONDA] = redact(lock.conda.text)
+    manifest = replace(
+        manifest_of(plan, lock),
+        targets=targets or (target_name(plan.inputs.machines_text),),
+        files={name: digest(text) for name, text in files.items()},
+    )
+    return {NAME: manifest_text(manifest, plan.inputs.catalog), **files}
+
+
+def manifest_of(plan: Plan, lock: Lock) -> Manifest:
+    return Manifest(
+        inputs=lock.inputs,
+        build=plan.build,
+        python=lock.python,
+        os_version=lock.os_version,
+        backend=plan.inputs.overrides.backend,
+        as_of=plan.inputs.overrides.as_of,
+        torch_pages=lock.torch_pages,
+        conda_specs=lock.conda.specs if lock.conda else (),
+        relaxed=lock.relaxed,
+    )
+
+
+def read_lock(stored: StoredLock, project: Project) -> Lock:
+    """The pins alone are read: no line of a lock becomes an option of an installer."""
+    folder, manifest = stored.folder, stored.manifest
+    for name in sorted({TORCH, *manifest.files}):
+        if not (folder / name).is_file():
+            raise InputError(f"The lock {folder} lacks {name}.", _REMEDY)
+    pins = {
+        name: _read_pins(folder / name, project) if name in manifest.files else ()
+        for name in (TORCH, PROJECT, SOURCES)
+    }
+    torch = next((Version(pin.version) for pin in pins[TORCH] if pin.name == "torch"), None)
+    build = manifest.build
+    if torch != (build.torch if build.on_pypi else Version(build.index_version)):
+        raise InputError(f"{folder / TORCH} does not pin torch {build}, as {NAME} says.", _REMEDY)
+    conda = None
+    if manifest.backend == "conda":
+        conda = conda_file.parse(_read(folder / CONDA), manifest.conda_specs, folder / CONDA)
+    return Lock(
+        platform=build.platform,
+        python=manifest.python,
+        os_version=manifest.os_version,
+        inputs=manifest.inputs,
+        torch=pins[TORCH],
+        project=pins[PROJECT] + pins[SOURCES],
+        torch_pages=manifest.torch_pages,
+        conda=conda,
+        relaxed=manifest.relaxed,
+    )
+
+
+def open_lock(plan: Plan, folder: Path) -> tuple[Plan, Lock]:
+    """Read a lock in order to install it. Edits by hand are allowed, and gaps are not."""
+    stored = StoredLock(folder, read_manifest(folder))
+    lock = read_lock(stored, plan.project)
+    pinned = {pin.name for pin in lock.pins}
+    missing = [d.name for d in plan.requirements if d.named and d.name not in pinned]
+    if missing and not lock.conda:
+        raise InputError(f"The lock {folder} has no pin for {missing[0]}.", _REMEDY)
+    versions = lock.versions()
+    for d in plan.requirements:
+        locked = versions.get(d.name)
+        if locked and d.alternatives and not any(locked in one for one in d.alternatives):
+            raise InputError(
+                f"The lock {folder} has {d.name} {locked}, which {d.origin} rules out.", _REMEDY
+            )
+    edits = (f"{name} in the lock has been edited by hand." for name in edited_files(stored))
+    return replace(plan, warnings=(*plan.warnings, *edits, *_other_hosts(lock, plan.project))), lock
+
+
+def _other_hosts(lock: Lock, project: Project) -> Iterator[str]:
+    """Name the hosts that only the lock chooses."""
+    urls = [
+        d.requirement.url or ""
+        for d in (*project.dependencies, *project.constraints, *project.indirect)
+    ]
+    named = {"", *map(host_of, urls), *(host_of(link.url) for link in project.links)}
+    for pin in lock.pins:
+        if host_of(pin.url) not in named:
+            host = host_of(redact(pin.url))
+            yield f"The lock takes {pin.name} from {host}, which the project's files do not name."
+
+
+def _read(path: Path) -> str:
+    try:
+        return read_text(path)
+    except InputError as error:
+        raise InputError(error.message, _REMEDY) from error
+
+
+def _read_pins(path: Path, project: Project) -> tuple[Pin, ...]:
+    pins: list[Pin] = []
+    text = _read(path)
+    for match in re.finditer(r"(?m)^(?:.*\\[ \t]*\n)*.*", text):
+        line = " ".join(re.sub(r"\\[ \t]*\n", " ", match[0]).split())
+        if pins and line.startswith("# via "):
+            pins[-1] = replace(pins[-1], via=tuple(re.findall(r"[\w.-]+", line[6:])))
+        elif line and not line.startswith(("#", *_OPTIONS.values())):
+            try:
+                pin = _pin(line.partition(" #")[0], project)
+            except ValueError as error:
+                number = text.count("\n", 0, match.start()) + 1
+                raise InputError(f"{path}:{number}: {error}.", _REMEDY) from error
+            if not pin.hashes and path.name != SOURCES:
+                raise InputError(f"{path}: {pin.name} has no hash.", _REMEDY)
+            pins.append(pin)
+    return tuple(pins)
+
+
+def _pin(line: str, project: Project) -> Pin:
+    line, *hashes = line.split(" --hash=sha256:")
+    if not all(re.fullmatch(r"[0-9a-f]{64}", value) for value in hashes):
+        raise ValueError("a hash is malformed")
+    if line.endswith("\\"):
+        raise ValueError("a backslash stands before the end of the line")
+    urls = {d.requirement.url: d.name for d in project.dependencies if d.requirement.url}
+    editable, place = line.startswith("-e "), line.removeprefix("-e ")
+    if place.startswith(".") and project.folder:
+        known = (url for url in urls if portable(url, project.folder) == place)
+        url = next(known, (project.folder / place).resolve().as_uri())
+        pin = Pin(urls.get(url, ""), url=url, editable=editable, hashes=tuple(hashes))
+        return pin if url in urls else _from_its_index(pin, project)
+    try:
+        requirement = Requirement(line)
+    except InvalidRequirement:
+        raise ValueError("this is not a pinned requirement") from None
+    name = canonicalize_name(requirement.name)
+    if requirement.url:
+        pin = Pin(name, url=with_credentials(reveal(requirement.url), urls), hashes=tuple(hashes))
+        return pin if name in urls.values() else _from_its_index(pin, project)
+    if not str(requirement.specifier).startswith("=="):
+        raise ValueError(f"{name} is not pinned to one version")
+    return Pin(name, str(Version(str(requirement.specifier)[2:])), hashes=tuple(hashes))
+
+
+def _from_its_index(pin: Pin, project: Project) -> Pin:
+    """Give a routed package's file back its name, its version and its index's credentials."""
+    indexes = [link.url for link in project.links if link.packages or link.priority != "first"]
+    release = archive_release(pin.url)
+    if not (indexes and release):
+        return pin
+    return replace(
+        pin, name=pin.name or release[0], version=release[1], url=with_login(pin.url, indexes)
+    )
+
+
+def edited_files(stored: StoredLock) -> list[str]:
+    """Those that are missing, or not as `envbuild lock` wrote them."""
+    return [
+        name
+        for name, expected in stored.manifest.files.items()
+        if not (stored.folder / name).is_file() or digest(_read(stored.folder / name)) != expected
+    ]

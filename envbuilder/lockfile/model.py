@@ -1,0 +1,199 @@
+"""What goes into a resolver, and what comes out."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+from packaging import tags
+from packaging.utils import canonicalize_name
+
+from envbuilder.catalog.model import MACOS, WINDOWS, numbers
+from envbuilder.project.model import Link
+from envbuilder.util.errors import redact
+from envbuilder.util.files import local_path
+
+_LEGACY_MANYLINUX = ("manylinux2014", "manylinux2010", "manylinux1", "linux")
+_MISSING = re.compile(
+    r"([\w.-]+)(?:\[\S*\])? was not found in"
+    r"|(?:distribution found for|no versions? of|only the following versions of) ([\w.-]+)"
+    r"|only ([\w.-]+)\S* is available"
+)
+
+
+@dataclass(frozen=True)
+class WheelPlatform:
+    platform: str
+    python: str
+    os_version: str
+    """The glibc or the macOS; empty for Windows."""
+
+    @cached_property
+    def tags(self) -> frozenset[tags.Tag]:
+        """Those of every wheel that the target can install."""
+        if self.platform == WINDOWS:
+            platforms = ["win_amd64"]
+        elif self.platform == MACOS:
+            platforms = list(tags.mac_platforms((numbers(self.os_version)[0], 0), "arm64"))
+        else:
+            modern = (f"manylinux_2_{n}" for n in range(numbers(self.os_version)[1], 4, -1))
+            architecture = self.platform.partition("-")[2]
+            platforms = [f"{name}_{architecture}" for name in (*modern, *_LEGACY_MANYLINUX)]
+        version = numbers(self.python)
+        name = "cp" + self.python.replace(".", "")
+        abi = name + ("m" if version < (3, 8) else "")
+        return frozenset(
+            [
+                *tags.cpython_tags(version, [abi], platforms),
+                *tags.compatible_tags(version, name, platforms),
+            ]
+        )
+
+
+@dataclass(frozen=True)
+class Pin:
+    name: str
+    version: str = ""
+    url: str = ""
+    """For a package that comes from no index: a repository, an archive or a local folder."""
+    editable: bool = False
+    hashes: tuple[str, ...] = ()
+    size: int = 0
+    has_wheel: bool = True
+    via: tuple[str, ...] = ()
+
+    @property
+    def path(self) -> Path | None:
+        return local_path(self.url)
+
+    def line(self) -> str:
+        """As a requirement."""
+        if self.url:
+            return self.url if self.editable or not self.name else f"{self.name} @ {self.url}"
+        return f"{self.name}=={self.version}"
+
+
+@dataclass(frozen=True)
+class Spec:
+    target: WheelPlatform
+    requirements: tuple[str, ...]
+    constraints: tuple[str, ...] = ()
+    links: tuple[Link, ...] = ()
+    wheels_only: frozenset[str] = frozenset()
+    as_of: date | None = None
+    later: Mapping[str, date] = field(default_factory=dict)
+    """Packages that may be as new as another date than `as_of`."""
+
+
+@dataclass(frozen=True)
+class CondaPackage:
+    name: str
+    version: str
+    url: str
+    md5: str
+    depends: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CondaLock:
+    text: str
+    """The conda-lock file."""
+    packages: tuple[CondaPackage, ...]
+    specs: tuple[str, ...]
+    """What was asked of conda."""
+
+
+@dataclass(frozen=True, order=True)
+class RelaxedPin:
+    """A pin of the project that `--relax` gave up."""
+
+    name: str
+    """As in `Lock.versions`."""
+    asked: str
+    locked: str
+
+
+@dataclass(frozen=True)
+class Lock:
+    platform: str
+    python: str
+    os_version: str
+    torch: tuple[Pin, ...]
+    """The torch family and everything that it needs."""
+    project: tuple[Pin, ...]
+    torch_pages: tuple[str, ...] = ()
+    """The packages that come from PyTorch's index."""
+    conda: CondaLock | None = None
+    inputs: str = ""
+    """The digest of the project as it was read, before any pin was loosened."""
+    relaxed: tuple[RelaxedPin, ...] = ()
+
+    @property
+    def pins(self) -> tuple[Pin, ...]:
+        return self.torch + self.project
+
+    def versions(self) -> dict[str, str]:
+        """Of every package, for comparing two locks."""
+        conda = self.conda.packages if self.conda else ()
+        return {
+            **{f"{package.name} (conda)": package.version for package in conda},
+            **{pin.name: pin.version or redact(pin.url) for pin in self.pins if not pin.path},
+        }
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """What an earlier lock chose, to be kept wherever it still fits."""
+
+    pins: tuple[str, ...] = ()
+    conda: CondaLock | None = None
+    moving: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, lock: Lock, moving: frozenset[str]) -> "Preferences":
+        kept = (pin for pin in lock.pins if pin.name not in moving and not pin.path)
+        return cls(tuple(pin.line() for pin in kept), lock.conda, moving)
+
+
+class ConflictError(Exception):
+    """The spec has no solution. The text is the resolver's own explanation."""
+
+    def __init__(self, text: str, unbuildable: Pin | None = None) -> None:
+        super().__init__(text)
+        self.unbuildable = unbuildable
+        """The source release whose failed build stopped the resolver, if one did."""
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Every word that could be a package's name, in order."""
+        words = re.findall(r"[A-Za-z][\w.-]*\w", str(self))
+        return list(dict.fromkeys(map(canonicalize_name, words)))
+
+    @cached_property
+    def missing(self) -> list[str]:
+        """The packages that the indexes lack, or lack at the version wanted."""
+        names = ("".join(groups) for groups in _MISSING.findall(" ".join(str(self).split())))
+        return list(dict.fromkeys(map(canonicalize_name, names)))
+
+    @property
+    def about_python(self) -> bool:
+        return bool(re.search(r"(?i)(?<![\w-])python(?![\w-])|\bcp3\d", str(self)))
+
+
+class PythonSource(Protocol):
+    def find(self, version: str) -> Path | None:
+        """One that is already on this machine."""
+
+    def get(self, version: str) -> Path:
+        """The same, fetching one if need be."""
+
+
+class Resolver(Protocol):
+    def resolve(self, spec: Spec) -> list[Pin]:
+        """Versions and dependents, without hashes. Raises ConflictError."""
+
+    def add_hashes(self, pins: Sequence[Pin], spec: Spec) -> list[Pin]:
+        """The same pins, with the hashes of the files that the target can install."""

@@ -1,0 +1,113 @@
+"""Which stored lock, if any, supplies a plan."""
+
+import shlex
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+from envbuilder.lockfile.inputs import inputs_digest
+from envbuilder.lockfile.manifest import read_manifest
+from envbuilder.lockfile.store import LockStore, StoredLock, plan_with, unwanted
+from envbuilder.lockfile.targets import target_name
+from envbuilder.lockfile.writing import put_back
+from envbuilder.plan.model import Plan, PlanInputs
+from envbuilder.plan.planner import check_systems, make_plan
+from envbuilder.util.errors import InputError, NoFitError
+from envbuilder.util.files import shipped_folder
+
+STALE = "the project's requirements have changed since it was made"
+Dating = Callable[[PlanInputs, date | None], PlanInputs]
+"""Gives a question that has no date of its own the one that a lock was made with."""
+
+
+def verdict(inputs: PlanInputs, stored: StoredLock, dated: Dating) -> Plan | str:
+    """The lock's plan, or why the lock cannot be used."""
+    inputs = dated(inputs, stored.manifest.as_of)
+    fresh = stored.manifest.inputs == inputs_digest(inputs.project)
+    return plan_with(inputs, stored) if fresh else STALE
+
+
+def choose(
+    inputs: PlanInputs,
+    dated: Dating,
+    *,
+    targets: Collection[str] = (),
+    named: Path | None = None,
+    locked: bool = False,
+) -> Plan:
+    """The plan of the lock that applies, if one does, and otherwise the planner's own."""
+    check_systems(inputs)
+    store = LockStore.of(inputs.project)
+    if named:
+        put_back(named.parent)
+    locks = [StoredLock(named, read_manifest(named))] if named else store.locks()
+    names = set(targets or [target_name(inputs.machines_text)])
+    backend = inputs.overrides.backend
+    own = [s for s in locks if s.manifest.backend == backend and names & {*s.manifest.targets}]
+    if targets and own and locked:
+        locks = own
+    verdicts = [(stored, verdict(inputs, stored, dated)) for stored in locks]
+    fitting = [(stored, plan) for stored, plan in verdicts if isinstance(plan, Plan)]
+    turned_down = [
+        f"The lock {stored.folder.name} is not used: {reason}."
+        for stored, reason in verdicts
+        if isinstance(reason, str)
+        if stored in own
+        or (not fitting and (named or stored.manifest.build.platform == inputs.platform))
+    ]
+    if fitting:
+        stored, plan = min(
+            fitting, key=lambda f: (len(names - set(f[0].manifest.targets)), preference(f[1]))
+        )
+        if not named and (others := sorted(set(targets) - set(stored.manifest.targets))):
+            turned_down.append(
+                f"The lock {stored.folder.name} fits {' and '.join(others)}, but was made for "
+                f"{' and '.join(stored.manifest.targets)}."
+            )
+        return replace(plan, warnings=(*turned_down, *plan.warnings))
+    if named or (locked and locks):
+        flags = shlex.join(word for target in targets for word in ("--target", target))
+        command = f"`envbuild lock {flags}`" if flags else "`envbuild lock` for this machine"
+        raise NoFitError(
+            "\n".join(turned_down) or f"No lock is for {inputs.platform}.",
+            f"Run {command}, or drop --lock and --locked.",
+        )
+    plan = make_plan(inputs)
+    plan = _shipped(plan, inputs_digest(inputs.project)) or plan
+    if locked and not plan.lock:
+        raise InputError(
+            f"There is no lock in {store.folder}.", "Run `envbuild lock`, or drop --locked."
+        )
+    return replace(plan, warnings=(*turned_down, *plan.warnings))
+
+
+def preference(plan: Plan) -> tuple[object, ...]:
+    """Among locks that fit. Smaller is better."""
+    build = plan.build
+    return (
+        len(plan.candidate.overruled),
+        not plan.inputs.gpus and build.accelerator != "cpu",
+        bool(plan.candidate.doubts),
+        tuple(-part for part in build.torch.release),
+        not build.on_pypi,
+    )
+
+
+def _shipped(plan: Plan, inputs: str) -> Plan | None:
+    """Only for the plan's first choice: a shipped lock must not hold torch back."""
+    recipe = plan.project.recipe
+    if recipe is None:
+        return None
+    # One level down, or in envbuild's own checkout they would pass for the user's locks.
+    for stored in LockStore(shipped_folder("lockfiles") / "recipes", f"{recipe.name}-").locks():
+        manifest = stored.manifest
+        same = (manifest.inputs, manifest.build.key, manifest.python) == (
+            inputs,
+            plan.build.key,
+            plan.python,
+        )
+        if same and not any(unwanted(plan.inputs, manifest)):
+            reason = "The versions are those of the lock that ships with envbuild."
+            return replace(plan, reasons=(*plan.reasons, reason), lock=stored.folder)
+    return None

@@ -1,0 +1,99 @@
+"""Finding lock folders, and telling whether one may be used. None of it needs an index."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from envbuilder.catalog.model import numbers
+from envbuilder.lockfile.manifest import NAME, Manifest, read_manifest
+from envbuilder.lockfile.relaxed import as_locked
+from envbuilder.lockfile.writing import put_back
+from envbuilder.plan.model import Plan, PlanInputs
+from envbuilder.plan.planner import plan_for
+from envbuilder.plan.ranking import rank
+from envbuilder.project.model import Project
+
+
+@dataclass(frozen=True)
+class StoredLock:
+    folder: Path
+    manifest: Manifest
+
+
+@dataclass(frozen=True)
+class LockStore:
+    """A folder of locks, as it concerns one project."""
+
+    folder: Path
+    stem: str
+    """What the names of this project's locks begin with."""
+
+    @classmethod
+    def of(cls, project: Project, folder: Path | None = None) -> "LockStore":
+        """Inside a project, names leave out its own, which differs from clone to clone."""
+        folder = (folder or (project.folder or Path.cwd()) / "lockfiles").absolute()
+        inside = project.folder and folder.resolve().is_relative_to(project.folder.resolve())
+        return cls(folder, "" if inside else f"{project.name}-")
+
+    def place(self, manifest: Manifest) -> Path:
+        return self.folder / f"{self.stem}{manifest.slug}"
+
+    def locks(self) -> list[StoredLock]:
+        put_back(self.folder)
+        folders = sorted(path.parent for path in self.folder.glob(f"*/{NAME}"))
+        starts = tuple(f"{self.stem}{system}-" for system in ("linux", "windows", "macos"))
+        return [StoredLock(f, read_manifest(f)) for f in folders if f.name.startswith(starts)]
+
+
+def plan_with(inputs: PlanInputs, stored: StoredLock) -> Plan | str:
+    """The plan that the lock amounts to on these machines, or why it does not fit them."""
+    manifest, catalog = stored.manifest, inputs.catalog
+    if reason := next(unwanted(inputs, manifest), None):
+        return reason
+    build = catalog.build(*manifest.build.key)
+    if build is None:
+        build = manifest.build
+        catalog = replace(catalog, builds=(*catalog.builds, build))
+    # Asking for the CPU variant would set the machine's GPUs aside.
+    variant = inputs.overrides.variant if build.variant == "cpu" else build.variant
+    overrides = replace(
+        inputs.overrides,
+        torch=SpecifierSet(f"=={build.torch}"),
+        variant=variant,
+        python=manifest.python,
+        as_of=manifest.as_of,
+    )
+    fixed = replace(
+        inputs, project=as_locked(inputs.project, manifest), overrides=overrides, catalog=catalog
+    )
+    ranking = rank(fixed)
+    candidate = next((c for c in ranking.candidates if c.build == build), None)
+    if candidate is None:
+        reasons = (r.reason for r in ranking.rejections if r.build == build)
+        return next(reasons, "it is a CPU build, and the machine has a GPU")
+    plan = plan_for(fixed, replace(ranking, candidates=(candidate,)), candidate, manifest.python)
+    reason = f"The lock {stored.folder.name} fixes torch {build} and Python {manifest.python}."
+    kept = (line for line in plan.reasons if "asked for" not in line)
+    return replace(plan, reasons=(reason, *kept), lock=stored.folder)
+
+
+def unwanted(inputs: PlanInputs, manifest: Manifest) -> Iterator[str]:
+    build, overrides = manifest.build, inputs.overrides
+    if build.platform != inputs.platform:
+        yield f"it is for {build.platform}"
+    if manifest.backend != overrides.backend:
+        yield f"it is for the {manifest.backend} back end"
+    asked = {
+        "--torch": overrides.torch is None or build.torch in overrides.torch,
+        "--variant": overrides.variant in (None, build.variant),
+        "--python": overrides.python in (None, manifest.python),
+        "--as-of": overrides.as_of in (None, manifest.as_of),
+    }
+    yield from (f"{flag} asks for something else" for flag, met in asked.items() if not met)
+    for machine in inputs.machines:
+        version = machine.glibc or machine.macos
+        if version and (*numbers(version), 0) < numbers(manifest.os_version):
+            system = "glibc" if machine.glibc else "macOS"
+            yield f"it needs {system} {manifest.os_version}, and the machine has {version}"

@@ -1,0 +1,193 @@
+"""What the project demands of torch and of Python."""
+
+import bisect
+import functools
+from collections.abc import Iterator
+from datetime import timedelta
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from envbuilder.catalog.model import MACOS, WINDOWS, Build, Cap, numbers
+from envbuilder.plan.model import PlanInputs
+from envbuilder.project.adapt import pythons_with_wheels
+from envbuilder.project.model import CondaDependency, Dependency
+
+# How long after torch takes up a Python the other packages have wheels for it.
+_WHEEL_LAG = timedelta(days=120)
+
+
+def applies(dependency: Dependency, platform: str, python: str) -> bool:
+    """Evaluate the dependency's marker for the target, never for the Python that runs envbuild."""
+    marker = dependency.requirement.marker
+    if marker is None:
+        return True
+    os_name, sys_platform, system, machine = {
+        WINDOWS: ("nt", "win32", "Windows", "AMD64"),
+        MACOS: ("posix", "darwin", "Darwin", "arm64"),
+    }.get(platform, ("posix", "linux", "Linux", platform.partition("-")[2]))
+    target = {
+        "os_name": os_name,
+        "sys_platform": sys_platform,
+        "platform_system": system,
+        "platform_machine": machine,
+        "platform_release": "",
+        "platform_version": "",
+        "platform_python_implementation": "CPython",
+        "implementation_name": "cpython",
+        "python_version": python,
+        **dict.fromkeys(("python_full_version", "implementation_version"), newest_patch(python)),
+    }
+    try:
+        return marker.evaluate(target)
+    except (KeyError, ValueError):  # A comparison that has no meaning holds nothing back.
+        return True
+
+
+def newest_patch(python: str) -> str:
+    return f"{python}.99"
+
+
+@functools.cache
+def admits(specifier: SpecifierSet, python: str) -> bool:
+    return not specifier.is_disjoint(SpecifierSet(f"=={python}.*"))
+
+
+def describe(dependency: Dependency) -> str:
+    return f"{dependency.name}{dependency.requirement.specifier} ({dependency.origin})"
+
+
+def literals(specifier: SpecifierSet) -> list[Version]:
+    try:
+        return [Version(clause.version.removesuffix(".*")) for clause in specifier]
+    except InvalidVersion:
+        return []
+
+
+class ProjectConstraints:
+    def __init__(self, inputs: PlanInputs) -> None:
+        self._inputs = inputs
+        self._catalog = catalog = inputs.catalog
+        names = {"torch", *(pair.package for pair in catalog.pairs)}
+        names |= {canonicalize_name(cap.requirement.name) for cap in catalog.caps}
+        project = inputs.project
+        everything = (*project.dependencies, *project.constraints)
+        self._pins = [d for d in everything if d.requirement.specifier and d.name in names]
+        self._named = {dependency.name for dependency in project.dependencies}
+        self._clashes: dict[tuple[Version, str], list[tuple[Dependency, str]]] = {}
+        self._lacking_wheels: dict[str, list[str]] = {}
+
+    def caps(self, torch: Version) -> list[Cap]:
+        platform = self._inputs.platform
+        return [c for c in self._catalog.caps if platform in c.platforms and torch in c.torch]
+
+    def clashes(self, torch: Version, python: str) -> list[tuple[Dependency, str]]:
+        """The project's pins that this torch release cannot meet, each with what it needs."""
+        pins = [pin for pin in self._pins if applies(pin, self._inputs.platform, python)]
+        key = torch, python if any(pin.requirement.marker for pin in self._pins) else ""
+        if key not in self._clashes:
+            self._clashes[key] = list(self._find_clashes(torch, pins)) if pins else []
+        return self._clashes[key]
+
+    def _find_clashes(
+        self, torch: Version, pins: list[Dependency]
+    ) -> Iterator[tuple[Dependency, str]]:
+        needs = {pair.package: pair.specifier for pair in self._catalog.pairs_of(torch)}
+        needs |= {
+            c.requirement.name: c.requirement.specifier for c in self.caps(torch) if not c.when
+        }
+        needs["torch"] = SpecifierSet(f"=={torch}")
+        for pin in pins:
+            if pin.name in needs and needs[pin.name].is_disjoint(pin.requirement.specifier):
+                yield pin, f"{pin.name}{needs[pin.name]}"
+
+    def distance(self, torch: Version) -> int:
+        """How many releases lie between this one and the nearest that was asked for."""
+        position = self._releases.index(torch)
+        return min(abs(position - wanted) for wanted in self._wanted_positions)
+
+    @functools.cached_property
+    def _releases(self) -> list[Version]:
+        return sorted({build.torch for build in self._catalog.builds})
+
+    @functools.cached_property
+    def _wanted_positions(self) -> list[int]:
+        releases, python = self._releases, self.preferred_python
+        asked = self._inputs.overrides.torch
+        if asked is None:
+            if fitting := [i for i, v in enumerate(releases) if not self.clashes(v, python)]:
+                return fitting
+            asked = SpecifierSet()
+            for pin in self._pins:
+                if pin.name == "torch" and applies(pin, self._inputs.platform, python):
+                    asked &= pin.requirement.specifier
+        if asked and (fitting := [i for i, v in enumerate(releases) if v in asked]):
+            return fitting
+        if bounds := literals(asked):
+            return [min(bisect.bisect_left(releases, v), len(releases) - 1) for v in bounds]
+        # Only a companion is pinned, to a release that is paired with no torch.
+        pinned = {
+            pin.name: max(v) for pin in self._pins if (v := literals(pin.requirement.specifier))
+        }
+        reaching = (
+            pair.torch
+            for pair in self._catalog.pairs
+            if pair.package in pinned and max(literals(pair.specifier)) >= pinned[pair.package]
+        )
+        return [bisect.bisect_left(releases, min(reaching, default=releases[-1]))]
+
+    @functools.cached_property
+    def _wheel_limits(self) -> list[tuple[Dependency | CondaDependency, SpecifierSet]]:
+        return pythons_with_wheels(self._inputs.project)
+
+    def lacking_wheels(self, python: str) -> list[str]:
+        """The project's pins that are known to have no wheel for this Python."""
+        if python not in self._lacking_wheels:
+            self._lacking_wheels[python] = [
+                describe(pin) if isinstance(pin, Dependency) else f"{pin.name} {pin.version}"
+                for pin, pythons in self._wheel_limits
+                if not admits(pythons, python)
+                and (
+                    isinstance(pin, CondaDependency) or applies(pin, self._inputs.platform, python)
+                )
+            ]
+        return self._lacking_wheels[python]
+
+    @functools.cached_property
+    def preferred_python(self) -> str:
+        policy, as_of = self._catalog.policy, self._inputs.overrides.as_of
+        if as_of is None:
+            return policy.default_python
+        settled = {
+            python
+            for build in self._catalog.builds
+            if build.released + _WHEEL_LAG <= as_of
+            for python in build.pypi_pythons
+        }
+        newest = max([policy.oldest_python, *settled], key=numbers)
+        return min(newest, policy.default_python, key=numbers)
+
+    def order_pythons(self, build: Build, pythons: list[str]) -> tuple[str, ...]:
+        """Those with wheels for everything first, then the nearest to the preferred one."""
+        stated, preferred = self._inputs.project.python, numbers(self.preferred_python)[1]
+        loose = self._inputs.loose_python
+        wanted = [minor for minor in range(30) if loose and admits(stated, f"3.{minor}")]
+
+        def key(python: str) -> tuple[int, ...]:
+            minor = numbers(python)[1]
+            return (
+                min((abs(minor - other) for other in wanted), default=0),
+                len(self.lacking_wheels(python)) + len(self.lacking_companions(build, python)),
+                abs(minor - preferred),
+                minor,
+            )
+
+        return tuple(sorted(pythons, key=key))
+
+    def lacking_companions(self, build: Build, python: str) -> list[str]:
+        return [
+            f"{pair.package}{pair.specifier}"
+            for pair in self._catalog.pairs_of(build.torch)
+            if pair.package in self._named and pair.pythons and python not in pair.pythons
+        ]

@@ -1,0 +1,96 @@
+"""What the indexes' own pages say about pinned packages."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from envbuilder.config.settings import Settings
+from envbuilder.index import File, ForbiddenError, Index
+from envbuilder.lockfile.model import ConflictError, Pin, WheelPlatform
+from envbuilder.project.model import Link, open_links
+from envbuilder.resolve.archives import file_sha256, local_archives, local_file
+from envbuilder.util.errors import InstallError, UnreachableError
+from envbuilder.util.files import local_path
+from envbuilder.util.threads import Threads
+
+
+class Listings:
+    def __init__(self, settings: Settings, links: Iterable[Link]) -> None:
+        self._settings, self._links = settings, tuple(links)
+
+    def files(self, name: str) -> list[File]:
+        """From the package's own index, or else from all that may be asked for any package."""
+        own = [link for link in self._links if any(p.name == name for p in link.packages)]
+        if own:
+            return [file for link in own for file in self.files_on(link, name)]
+        files = []
+        if not (self._settings.index_url or "").startswith("file:"):
+            with Index(self._settings.index_url, self._settings) as index:
+                files += index.files(name)
+        for link in open_links(self._links):
+            if link.url.startswith("http"):
+                files += self.files_on(link, name)
+        return files
+
+    def files_on(self, link: Link, name: str) -> list[File]:
+        """Return the package's files on one index, page or folder."""
+        if path := local_path(link.url):
+            listed = list(filter(None, map(local_file, local_archives(path, link.kind))))
+        else:
+            with Index(link.url.rstrip("/"), self._settings) as index:
+                listed = (
+                    index.files(name) if link.kind == "index" else index.files_at(link.url, name)
+                )
+        if link.kind == "index" and not path:
+            return listed
+        return [file for file in listed if _project_of(file) == name]
+
+    def sha256(self, file: File) -> str:
+        if path := local_path(file.url):
+            return file_sha256(path)
+        with Index(None, self._settings) as index:
+            return index.sha256(file)
+
+    def check_serving(self, conflict: ConflictError) -> None:
+        """A resolver takes a refusal, or a wrong address, for a package that does not exist."""
+        if not conflict.missing or self._settings.offline:
+            return
+        name, url = conflict.missing[0], self._settings.index_url
+        try:
+            listed = self.files(name)
+        except ForbiddenError:
+            listed = Listings(self._settings, ()).files(name)
+            if not listed:
+                raise
+        if listed or (url and url.startswith("file:")):
+            return
+        with Index(url, self._settings) as index:
+            if not index.files("pip"):
+                raise UnreachableError(
+                    f"{index.url} lists neither {name} nor even pip: 404, or an empty page.",
+                    "Check the index's address, which usually ends in /simple, or try again later.",
+                )
+
+    def add_hashes(self, pins: Sequence[Pin], target: WheelPlatform) -> list[Pin]:
+        with Threads(8) as threads:
+            return threads.map(lambda pin: self._hashed(pin, target), pins)
+
+    def _hashed(self, pin: Pin, target: WheelPlatform) -> Pin:
+        if pin.url:
+            return pin
+        release = [file for file in self.files(pin.name) if file.version == Version(pin.version)]
+        wheels = [file for file in release if file.tags & target.tags]
+        files = wheels or [file for file in release if not file.tags]
+        if not files and not any(link.kind == "find-links" for link in self._links):
+            raise InstallError(f"No index lists a file of {pin.line()}.", "Try again later.")
+        hashes = tuple(sorted({self.sha256(file) for file in files}))
+        size = max((file.size or 0 for file in files), default=0)
+        return replace(pin, hashes=hashes, size=size, has_wheel=bool(wheels) or not files)
+
+
+def _project_of(file: File) -> str:
+    return canonicalize_name(
+        file.name.partition("-")[0] if file.tags else file.name.rpartition("-")[0]
+    )

@@ -1,0 +1,98 @@
+"""From a plan to a lock."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from envbuilder.config.settings import Settings
+from envbuilder.lockfile.model import ConflictError, Lock, Resolver
+from envbuilder.plan.model import Plan, RefusedError
+from envbuilder.resolve.listings import Listings
+from envbuilder.resolve.relax import pins_in, relax
+from envbuilder.resolve.resolution import Resolution
+from envbuilder.resolve.search import Search
+from envbuilder.resolve.specs import wheel_platform
+from envbuilder.util.containment import Root
+from envbuilder.util.errors import NoFitError
+from envbuilder.util.files import local_path
+from envbuilder.util.progress import Progress
+
+_SHOWN_LINES = 25
+_BUILD_LEFTOVERS = ("build", "*.egg-info", "*/*.egg-info", ".eggs")
+
+
+def resolve_plan(
+    plan: Plan, resolver: Resolver, settings: Settings, progress: Progress
+) -> Resolution:
+    """The resolution's plan differs from this one if the project's packages demand it."""
+    with leaving_sources_clean(plan):
+        try:
+            if plan.inputs.overrides.relax:
+                return relax(
+                    plan,
+                    lambda p, said: Search(p, resolver, settings, said).run(),
+                    Listings(settings, plan.project.links),
+                    progress,
+                )
+            return Search(plan, resolver, settings, progress).run()
+        except ConflictError as conflict:
+            Listings(settings, plan.project.links).check_serving(conflict)
+            raise _refusal(conflict, plan) from conflict
+
+
+def split(resolution: Resolution, provided: frozenset[str] = frozenset()) -> tuple[Plan, Lock]:
+    """Divide the one resolution into phases. Conda installs the packages that are `provided`."""
+    plan, family = resolution.plan, resolution.family
+    first = {pin.name for pin in resolution.pins if pin.name in plan.inputs.catalog.policy.family}
+    while needed := {p.name for p in resolution.pins if first.intersection(p.via)} - first:
+        first |= needed
+    pins = [pin for pin in resolution.pins if pin.name not in provided]
+    pages = (*(wheel.name for wheel in family.wheels), *family.pages)
+    lock = Lock(
+        platform=plan.inputs.platform,
+        python=plan.python,
+        os_version=wheel_platform(plan).os_version,
+        torch=tuple(pin for pin in pins if pin.name in first),
+        project=tuple(pin for pin in pins if pin.name not in first),
+        torch_pages=tuple(name for name in pages if name in first),
+    )
+    reasons, warnings = plan.reasons + resolution.notes, plan.warnings + resolution.warnings
+    return replace(plan, reasons=reasons, warnings=warnings), lock
+
+
+@contextmanager
+def leaving_sources_clean(plan: Plan) -> Iterator[None]:
+    """Remove what setuptools writes into a local project while it reads or builds it."""
+    urls = (d.requirement.url for d in (*plan.requirements, *plan.extensions))
+    folders = [path for url in urls if url and (path := local_path(url)) and path.is_dir()]
+    before = {folder: _leftovers(folder) for folder in folders}
+    try:
+        yield
+    finally:
+        for folder in folders:
+            for path in _leftovers(folder) - before[folder]:
+                Root(folder).discard(path)
+
+
+def _leftovers(folder: Path) -> set[Path]:
+    return {path for pattern in _BUILD_LEFTOVERS for path in folder.glob(pattern) if path.is_dir()}
+
+
+def _refusal(conflict: ConflictError, plan: Plan) -> NoFitError:
+    lines = str(conflict).splitlines()
+    if len(lines) > _SHOWN_LINES:
+        lines = [*lines[:3], "...", *lines[4 - _SHOWN_LINES :]]
+    machines = plan.inputs.machines_text
+    message = "\n".join([f"The requirements do not resolve for {machines}:", *lines])
+    source = conflict.unbuildable
+    if source and "No module named 'torch'" in str(conflict):
+        hint = (
+            f"{source.name} imports torch to build. Build it afterwards: --extension {source.name}"
+        )
+        return RefusedError(message, hint, ("--extension", source.name))
+    pins = pins_in(conflict, plan.inputs)
+    if pins and not plan.inputs.overrides.relax:
+        hint = f"Change the pins on {', '.join(pins)}, or let --relax loosen as few as it can."
+        return RefusedError(message, hint, ("--relax",))
+    return NoFitError(message, "Check the names and versions in the project's requirements.")

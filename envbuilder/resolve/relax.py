@@ -1,0 +1,150 @@
+"""Loosening as few of the project's pins as it takes to resolve."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envbuilder.lockfile.model import ConflictError, Pin
+from envbuilder.plan.constraints import literals
+from envbuilder.plan.model import Plan, PlanInputs, RefusedError
+from envbuilder.plan.planner import make_plan, with_specifier
+from envbuilder.project.model import Change, Dependency
+from envbuilder.resolve.listings import Listings
+from envbuilder.resolve.resolution import Resolution
+from envbuilder.util.progress import Progress
+
+_MOST_LOOSENED = 25
+_ANY = SpecifierSet()
+_Relaxed = dict[str, SpecifierSet]
+_Outcome = Resolution | ConflictError
+
+
+def pins_in(conflict: ConflictError, inputs: PlanInputs) -> list[str]:
+    """The names of the project's pins that the conflict mentions, torch's last."""
+    pinned, family = _pinned(inputs), inputs.catalog.policy.family
+    names = [conflict.unbuildable.name] if conflict.unbuildable else conflict.names
+    return sorted((name for name in names if name in pinned), key=lambda name: name in family)
+
+
+def relax(
+    plan: Plan,
+    search: Callable[[Plan, Progress], Resolution],
+    listings: Listings,
+    progress: Progress,
+) -> Resolution:
+    """The set that is loosened is minimal: putting any one pin back brings a conflict back."""
+    inputs = plan.inputs
+
+    def attempt(loose: _Relaxed) -> _Outcome:
+        try:
+            changed = make_plan(_with_pins(inputs, loose)) if loose else plan
+            resolution = search(changed, Progress() if loose else progress)
+        except (ConflictError, RefusedError) as conflict:
+            return conflict if isinstance(conflict, ConflictError) else ConflictError(str(conflict))
+        # A pinned release with wheels for other Pythons alone seldom compiles on this one.
+        pinned = _pinned(changed.inputs)
+        source = next((name for name in resolution.wheels_elsewhere if name in pinned), None)
+        return ConflictError(f"{source} has no wheel.", Pin(source)) if source else resolution
+
+    loose: _Relaxed = {}
+    outcome = attempt(loose)
+    while isinstance(outcome, ConflictError):
+        suspects = [name for name in pins_in(outcome, inputs) if name not in loose]
+        if not suspects or len(loose) == _MOST_LOOSENED:
+            raise outcome
+        name, outcome = _culprit(suspects, lambda name: attempt({**loose, name: _ANY}), inputs)
+        progress.note(f"Trying without the pin on {name}.")
+        loose[name] = _ANY
+    for name in list(loose)[:-1]:
+        fewer = {other: _ANY for other in loose if other != name}
+        if isinstance(smaller := attempt(fewer), Resolution):
+            outcome = smaller
+            del loose[name]
+    for name in loose:
+        for bounds in _nearer(name, inputs, outcome, listings):
+            if isinstance(nearer := attempt({**loose, name: bounds}), Resolution):
+                outcome, loose[name] = nearer, bounds
+                break
+    return _with_changes(outcome, inputs, list(loose))
+
+
+def _nearer(
+    name: str, inputs: PlanInputs, found: Resolution, listings: Listings
+) -> Iterator[SpecifierSet]:
+    """Ranges that reach 1, 2, 4... series past the pin, and stop short of the release found."""
+    project = inputs.project
+    pins = (d for d in (*project.dependencies, *project.constraints) if d.name == name)
+    written = [version for d in pins for version in literals(d.requirement.specifier)]
+    newest = next(
+        (Version(pin.version) for pin in found.pins if pin.name == name and pin.version), None
+    )
+    if not written or not newest:
+        return
+    versions = {file.version for file in listings.files(name) if not file.version.is_prerelease}
+    series = sorted(
+        {(v.major, v.minor) for v in versions if max(written) < v < newest}
+        - {(newest.major, newest.minor)}
+    )
+    for step in itertools.takewhile(lambda n: n <= len(series), (2**k for k in itertools.count())):
+        major, minor = series[step - 1]
+        yield SpecifierSet(f">={max(written).public},<{major}.{minor + 1}")
+
+
+def _culprit(
+    suspects: list[str], without: Callable[[str], _Outcome], inputs: PlanInputs
+) -> tuple[str, _Outcome]:
+    """The first pin without which this conflict is gone, even if another takes its place."""
+    trials: list[tuple[str, _Outcome]] = []
+    for name in suspects:
+        outcome = without(name)
+        if isinstance(outcome, Resolution) or not set(pins_in(outcome, inputs)) & set(suspects):
+            return name, outcome
+        trials.append((name, outcome))
+    return trials[0]
+
+
+def _pinned(inputs: PlanInputs) -> set[str]:
+    project = inputs.project
+    return {
+        d.name for d in (*project.dependencies, *project.constraints) if d.requirement.specifier
+    }
+
+
+def _with_pins(inputs: PlanInputs, loose: _Relaxed) -> PlanInputs:
+    def repinned(dependencies: tuple[Dependency, ...]) -> tuple[Dependency, ...]:
+        return tuple(
+            with_specifier(d, loose[d.name]) if d.name in loose else d for d in dependencies
+        )
+
+    project = inputs.project
+    changed = replace(
+        project,
+        dependencies=repinned(project.dependencies),
+        constraints=repinned(project.constraints),
+    )
+    return replace(inputs, project=changed)
+
+
+def _with_changes(resolution: Resolution, inputs: PlanInputs, names: list[str]) -> Resolution:
+    versions = {pin.name: pin.version for pin in resolution.pins}
+    changes = [
+        Change(
+            d.origin,
+            "rewritten",
+            str(d.requirement),
+            f"now {d.name}=={versions[d.name]}, since the pin has no solution with wheels",
+        )
+        for d in (*inputs.project.dependencies, *inputs.project.constraints)
+        if d.name in names
+        and versions.get(d.name)
+        and versions[d.name] not in d.requirement.specifier
+    ]
+    plan = resolution.plan
+    # On the question too, so that they outlast a second plan made from it.
+    asked = plan.inputs.project
+    inputs = replace(plan.inputs, project=replace(asked, changes=(*asked.changes, *changes)))
+    plan = replace(plan, inputs=inputs, changes=(*plan.changes, *changes))
+    return replace(resolution, plan=plan)

@@ -1,0 +1,236 @@
+"""Resolving one plan: its late caps, its dates, and wheels in place of source releases."""
+
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import cached_property
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from envbuilder.config.settings import Settings
+from envbuilder.index import File
+from envbuilder.lockfile.model import ConflictError, Pin, Resolver, Spec
+from envbuilder.plan.model import Plan
+from envbuilder.project.versions import without_gaps
+from envbuilder.resolve import specs
+from envbuilder.resolve.listings import Listings
+from envbuilder.resolve.placeholders import Provided
+from envbuilder.resolve.torch_index import TorchIndex, TorchWheels
+from envbuilder.util.errors import InstallError, UnreachableError
+
+_GLIBC_MINORS = range(17, 50)
+
+
+@dataclass(frozen=True)
+class Resolution:
+    plan: Plan
+    pins: tuple[Pin, ...]
+    family: TorchWheels
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    wheels_elsewhere: dict[str, set[str]] = field(default_factory=dict)
+    """For each pin that would be compiled here, the Pythons that it has a wheel for."""
+
+
+class PlanResolver:
+    def __init__(
+        self, plan: Plan, resolver: Resolver, settings: Settings, provided: Provided | None = None
+    ) -> None:
+        self._provided = provided or Provided()
+        self._plan, self._resolver, self._settings = plan, resolver, settings
+        self._listings = Listings(settings, plan.project.links)
+        self._notes: list[str] = []
+
+    def resolve(self, known: list[Pin] | None = None) -> Resolution:
+        """`known` is a solution to reuse if it fits."""
+        plan = self._plan
+        index = TorchIndex(plan, specs.wheel_platform(plan), self._settings)
+        family = index.family()
+        spec = specs.pinned_spec(plan, family)
+        spec = replace(
+            spec,
+            constraints=spec.constraints + self._provided.constraints,
+            links=spec.links + self._provided.links,
+        )
+        if known and not family.wheels and not spec.as_of and _satisfies(known, spec.constraints):
+            pins = known
+        else:
+            spec, pins = self.solve(spec)
+        spec, pins = self._apply_later_caps(spec, pins)
+        family = index.with_hashes(family, {pin.name for pin in pins})
+        pins = self._hashed(pins, spec, family)
+        tried: set[str] = set()
+        while source := next((p for p in pins if not p.has_wheel and p.name not in tried), None):
+            tried.add(source.name)
+            spec, pins = self._prefer_wheel(source, spec, pins, family)
+        elsewhere = {p.name: self._other_pythons(p, spec) for p in pins if not p.has_wheel}
+        return Resolution(
+            plan,
+            tuple(self._as_given(pin) for pin in pins),
+            family,
+            tuple(self._notes),
+            tuple(self._no_wheel(pin, spec) for pin in pins if not pin.has_wheel),
+            {name: pythons for name, pythons in elsewhere.items() if pythons},
+        )
+
+    def solve(self, spec: Spec) -> tuple[Spec, list[Pin]]:
+        """Resolve, moving single packages past `--as-of` where the date alone is in the way."""
+        gaps = [line for line in self._gaps if line not in spec.constraints]
+        spec = replace(spec, constraints=(*spec.constraints, *gaps))
+        while True:
+            try:
+                return spec, self._resolver.resolve(spec)
+            except ConflictError as conflict:
+                later = self._later_dates(conflict, spec)
+                if not later:
+                    raise
+                spec = replace(spec, later={**spec.later, **later})
+
+    @cached_property
+    def _gaps(self) -> list[str]:
+        """Constraints that rule out the releases between a requirement's alternatives."""
+        lines = []
+        for dependency in self._plan.requirements:
+            if alternatives := dependency.alternatives:
+                listed = {file.version.public for file in self._files(Pin(dependency.name))}
+                versions = without_gaps(dependency.requirement.specifier, alternatives, listed)
+                lines.append(f"{dependency.name}{versions}")
+        return lines
+
+    def _later_dates(self, conflict: ConflictError, spec: Spec) -> dict[str, date]:
+        if spec.as_of is None:
+            return {}
+        if conflict.unbuildable:
+            return self._first_wheel(conflict.unbuildable, spec)
+        day = specs.torch_day(self._plan)
+        if day is None:
+            return {}
+        torch_alone = replace(spec, requirements=("torch",), as_of=day, later={})
+        needed = {pin.name for pin in self._resolver.resolve(torch_alone)} - set(spec.later)
+        runtime = set(filter(self._plan.inputs.catalog.policy.is_runtime, needed))
+        return dict.fromkeys(runtime or needed.intersection(conflict.names), day)
+
+    def _first_wheel(self, pin: Pin, spec: Spec) -> dict[str, date]:
+        """A source release of years ago may no longer build, where a later one has a wheel."""
+        if pin.name in spec.later or not pin.version:
+            return {}
+        wheels = [
+            file.uploaded
+            for file in self._files(pin)
+            if file.uploaded
+            and file.tags & spec.target.tags
+            and file.version >= Version(pin.version)
+            and not (file.yanked or file.version.is_prerelease)
+        ]
+        return {pin.name: min(wheels)} if wheels else {}
+
+    def _apply_later_caps(self, spec: Spec, pins: list[Pin]) -> tuple[Spec, list[Pin]]:
+        for cap in self._plan.later_caps:
+            present = cap.when and any(pin.name == cap.when.name for pin in pins)
+            line = str(cap.requirement)
+            if not present or not _satisfies(pins, (str(cap.when),)) or _satisfies(pins, (line,)):
+                continue
+            try:
+                spec, pins = self.solve(replace(spec, constraints=(*spec.constraints, line)))
+                self._notes.append(f"{line}, because {cap.reason}.")
+            except ConflictError:
+                if not cap.soft:
+                    raise
+                self._notes.append(
+                    f"The project's packages rule out {line}, although {cap.reason}."
+                )
+        return spec, pins
+
+    def _prefer_wheel(
+        self, source: Pin, spec: Spec, pins: list[Pin], family: TorchWheels
+    ) -> tuple[Spec, list[Pin]]:
+        """Take a nearby release that has a wheel, if that sends no other package back in time."""
+        later = self._first_wheel(source, spec) if spec.as_of else {}
+        if not later and not any(file.tags for file in self._release(source)):
+            return spec, pins  # Published as source alone, and most likely pure Python.
+        changed = replace(
+            spec, wheels_only=spec.wheels_only | {source.name}, later={**spec.later, **later}
+        )
+        try:
+            changed, found = self.solve(changed)
+        except ConflictError:
+            return spec, pins
+        before = {pin.name: Version(pin.version) for pin in pins if pin.version}
+        older = {
+            p.name
+            for p in found
+            if p.version and Version(p.version) < before.get(p.name, Version("0"))
+        }
+        if older - {source.name}:
+            return spec, pins
+        if moved := next((pin for pin in found if pin.name == source.name), None):
+            self._notes.append(f"{moved.line()} has a wheel, and {source.version} has none.")
+        return changed, self._hashed(found, changed, family)
+
+    def _no_wheel(self, pin: Pin, spec: Spec) -> str:
+        warning = f"{pin.line()} has no wheel for this machine, and is built from source."
+        tags = {tag for file in self._release(pin) for tag in file.tags}
+        linux = spec.target.platform.startswith("linux") and tags
+        for minor in _GLIBC_MINORS if linux else ():
+            if tags & replace(spec.target, os_version=f"2.{minor}").tags:
+                return f"{warning} It has one for glibc 2.{minor}; --glibc names the machine's."
+        return warning
+
+    def _other_pythons(self, pin: Pin, spec: Spec) -> set[str]:
+        pythons = {p for build in self._plan.inputs.catalog.builds for p in build.pypi_pythons}
+        tags = {tag for file in self._release(pin) for tag in file.tags}
+        return {python for python in pythons if tags & replace(spec.target, python=python).tags}
+
+    def _release(self, pin: Pin) -> list[File]:
+        return [file for file in self._files(pin) if file.version == Version(pin.version)]
+
+    def _files(self, pin: Pin) -> list[File]:
+        try:
+            return self._listings.files(pin.name)
+        except UnreachableError:
+            if self._settings.offline:
+                return []
+            raise
+
+    def _hashed(self, pins: list[Pin], spec: Spec, family: TorchWheels) -> list[Pin]:
+        ours = {wheel.name: wheel for wheel in family.wheels}
+        theirs = [pin for pin in pins if pin.name in self._provided.versions]
+        rest = [pin for pin in pins if pin.name not in ours and pin not in theirs]
+        rest = self._resolver.add_hashes(rest, spec) if rest else []
+        for pin in rest:
+            if self._plan.inputs.catalog.policy.is_index_only(pin.name) and family.wheels:
+                self._check_origin(pin, family)
+        unhashed = [pin for pin in rest if not pin.hashes and not pin.url]
+        listed = Listings(self._settings, spec.links).add_hashes(unhashed, spec.target)
+        # By version and hash, and not by address, so that any mirror of the index will do.
+        hashed = [replace(ours[p.name], url="", via=p.via) for p in pins if p.name in ours]
+        merged = {pin.name: pin for pin in (*theirs, *rest, *listed, *hashed)}
+        return [merged[name] for name in sorted(merged)]
+
+    def _check_origin(self, pin: Pin, family: TorchWheels) -> None:
+        if pin.name not in family.pages:
+            raise InstallError(
+                f"torch needs {pin.name}, which {family.url} does not list.",
+                "On another index that name may be a stranger's. Mirror it beside torch.",
+            )
+
+    def _as_given(self, pin: Pin) -> Pin:
+        """A local folder is resolved like any other, and only installed differently."""
+        editable = any(d.editable and d.name == pin.name for d in self._plan.requirements)
+        return replace(pin, editable=True) if editable and pin.path else pin
+
+
+def _satisfies(pins: list[Pin], constraints: tuple[str, ...]) -> bool:
+    versions = {pin.name: pin.version for pin in pins}
+    return all(
+        not requirement.url and requirement.specifier.contains(versions[requirement.name] or "0")
+        for requirement in map(_normal, constraints)
+        if requirement.name in versions
+    )
+
+
+def _normal(line: str) -> Requirement:
+    requirement = Requirement(line)
+    requirement.name = canonicalize_name(requirement.name)
+    return requirement

@@ -1,0 +1,156 @@
+"""Finding the best candidate and Python with which the whole project resolves."""
+
+from dataclasses import replace
+
+from packaging.version import Version
+
+from envbuilder.catalog.model import numbers
+from envbuilder.config.settings import Settings
+from envbuilder.lockfile.model import ConflictError, Pin, Resolver
+from envbuilder.plan.constraints import ProjectConstraints
+from envbuilder.plan.model import Candidate, Plan
+from envbuilder.plan.planner import plan_for
+from envbuilder.resolve import specs
+from envbuilder.resolve.resolution import PlanResolver, Resolution
+from envbuilder.resolve.torch_index import NotListedError
+from envbuilder.util.progress import Progress
+
+
+class Search:
+    """Moves on from the plan's choice only when a conflict involves torch, its caps or Python."""
+
+    def __init__(
+        self, plan: Plan, resolver: Resolver, settings: Settings, progress: Progress
+    ) -> None:
+        self._plan, self._resolver = plan, resolver
+        self._settings, self._progress = settings, progress
+        self._conflicts: list[ConflictError] = []
+
+    def run(self) -> Resolution:
+        """Raises the first conflict if nothing resolves."""
+        fallback: Resolution | None = None
+        for python in self._pythons():
+            if fallback and not any(python in has for has in fallback.wheels_elsewhere.values()):
+                continue
+            found = self._with_python(python)
+            if found and not found.wheels_elsewhere:
+                return found
+            if found and (
+                not fallback or len(found.wheels_elsewhere) < len(fallback.wheels_elsewhere)
+            ):
+                fallback = found
+                lacking = ", ".join(found.wheels_elsewhere)
+                self._progress.note(f"On Python {python} there is no wheel of {lacking}.")
+        if fallback:
+            return fallback
+        raise self._conflicts[0]
+
+    def _pythons(self) -> list[str]:
+        plan = self._plan
+        minor = numbers(plan.python)[1]
+        others = {p for candidate in plan.ranking.candidates for p in candidate.pythons}
+        nearest = sorted(others, key=lambda p: (abs(numbers(p)[1] - minor), numbers(p)))
+        return list(dict.fromkeys([plan.python, *nearest]))
+
+    def _with_python(self, python: str) -> Resolution | None:
+        candidates = [c for c in self._plan.ranking.candidates if python in c.pythons]
+        while candidates:
+            steered = self._steer(candidates, python)
+            if not steered:
+                return None
+            candidate, pins = steered
+            plan = self._plan_for(candidate, python)
+            try:
+                found = PlanResolver(plan, self._resolver, self._settings).resolve(pins)
+                return replace(
+                    found, notes=(*self._steering(candidate, candidates[0], pins), *found.notes)
+                )
+            except NotListedError as error:
+                self._progress.note(f"{error}.")
+                self._conflicts.append(ConflictError(f"{error}."))
+                candidates.remove(candidate)
+            except ConflictError as conflict:
+                self._record(conflict, plan)
+                self._progress.note(f"torch {plan.build} on Python {python} does not resolve.")
+                candidates = self._unaffected(candidates, candidate, conflict)
+        return None
+
+    def _steer(
+        self, candidates: list[Candidate], python: str
+    ) -> tuple[Candidate, list[Pin]] | None:
+        """Let the project's packages choose among the candidates' releases.
+
+        Against a fixed torch, a resolver would rather go back years in a package that pins torch
+        (vllm, say) than fail.
+        """
+        head = candidates[0]
+        plan = self._plan_for(head, python)
+        peers = [c for c in candidates if c.build.torch <= head.build.torch and _alike(c, head)]
+        for group in (peers, candidates) if len(peers) < len(candidates) else (peers,):
+            spec = specs.open_spec(plan, (candidate.build.torch for candidate in group))
+            try:
+                _, pins = PlanResolver(plan, self._resolver, self._settings).solve(spec)
+            except ConflictError as conflict:
+                self._record(conflict, plan)
+                if not self._about_torch(conflict, plan):
+                    break
+                continue
+            torch = Version(next(pin.version for pin in pins if pin.name == "torch"))
+            chosen = next((c for c in group if c.build.torch == Version(torch.public)), head)
+            if chosen is not head:
+                self._progress.note(f"The project's packages need torch {torch.public}.")
+            return chosen, pins
+        self._progress.note(f"The requirements do not resolve on Python {python}.")
+        return None
+
+    def _steering(self, chosen: Candidate, best: Candidate, pins: list[Pin]) -> tuple[str, ...]:
+        family = self._plan.inputs.catalog.policy.family
+        users = sorted({name for pin in pins if pin.name in family for name in pin.via} - {*family})
+        who = f"one of {', '.join(users)}" if len(users) > 1 else "".join(users)
+        reason = f"Not torch {best.build.torch}: {who} needs another release."
+        return () if chosen is best or not users else (reason,)
+
+    def _record(self, conflict: ConflictError, plan: Plan) -> None:
+        """Keep the conflict, or end the search if no other torch or Python could avoid it."""
+        self._conflicts.append(conflict)
+        if conflict.unbuildable and conflict.unbuildable.version:
+            return
+        if conflict.unbuildable or not (self._about_torch(conflict, plan) or conflict.about_python):
+            raise conflict
+
+    def _about_torch(self, conflict: ConflictError, plan: Plan) -> bool:
+        catalog = plan.inputs.catalog
+        tied = {"torch", *(pair.package for pair in catalog.pairs), *self._caps(plan.candidate)}
+        return any(name in tied or catalog.policy.is_runtime(name) for name in conflict.names)
+
+    def _unaffected(
+        self, candidates: list[Candidate], failed: Candidate, conflict: ConflictError
+    ) -> list[Candidate]:
+        """Those that do not share what the conflict was about."""
+        if not self._about_torch(conflict, self._plan_for(failed, failed.pythons[0])):
+            return []
+        if "absent.from" in str(conflict):
+            return [candidate for candidate in candidates if candidate is not failed]
+        caps = self._caps(failed).intersection(conflict.names)
+        return [
+            candidate
+            for candidate in candidates
+            if candidate.build.torch != failed.build.torch and not caps & self._caps(candidate)
+        ]
+
+    def _caps(self, candidate: Candidate) -> set[str]:
+        caps = ProjectConstraints(self._plan.inputs).caps(candidate.build.torch)
+        return {cap.requirement.name for cap in caps if not cap.when}
+
+    def _plan_for(self, candidate: Candidate, python: str) -> Plan:
+        plan = self._plan
+        if (candidate, python) == (plan.candidate, plan.python):
+            return plan
+        return plan_for(plan.inputs, plan.ranking, candidate, python)
+
+
+def _alike(one: Candidate, other: Candidate) -> bool:
+    def kind(candidate: Candidate) -> tuple[object, ...]:
+        return candidate.build.accelerator, bool(candidate.doubts), len(candidate.overruled)
+
+    return kind(one) == kind(other)

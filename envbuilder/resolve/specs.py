@@ -1,0 +1,73 @@
+"""The spec for a plan."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import date, timedelta
+
+from packaging.version import Version
+
+from envbuilder.catalog.model import numbers
+from envbuilder.lockfile.model import Spec, WheelPlatform
+from envbuilder.plan.model import Plan
+from envbuilder.project.model import Dependency, Link, Origin
+from envbuilder.resolve.torch_index import TorchWheels
+
+# An extension is built without isolation, so its build tools must be in the environment.
+_BUILD_TOOLS = ("setuptools", "wheel", "ninja", "packaging", "numpy", "psutil")
+# A release's wheels and companions are uploaded over the days around its date.
+_UPLOAD_DAYS = timedelta(days=30)
+
+
+def wheel_platform(plan: Plan) -> WheelPlatform:
+    machines = plan.inputs.machines
+    versions = [version for machine in machines if (version := machine.glibc or machine.macos)]
+    return WheelPlatform(plan.inputs.platform, plan.python, min(versions, key=numbers, default=""))
+
+
+def line_of(dependency: Dependency) -> str:
+    return str(dependency.requirement) if dependency.named else dependency.requirement.url or ""
+
+
+def torch_links(plan: Plan, pages: Iterable[str], base: str | None = None) -> tuple[Link, ...]:
+    """One page for each package: pip cannot be told to take only some packages from an index."""
+    url = f"{base or plan.torch_index}/whl/{plan.build.variant}"
+    return tuple(Link("find-links", f"{url}/{name}/", Origin("torch")) for name in pages)
+
+
+def pinned_spec(plan: Plan, family: TorchWheels) -> Spec:
+    """With torch fixed to the plan's build. `===` admits no local label but the one given."""
+    torch = family.constraints or (f"torch==={plan.torch_version}",)
+    spec = _spec(plan, (*torch, *map(str, plan.constraints)))
+    return replace(spec, links=spec.links + torch_links(plan, family.pages))
+
+
+def open_spec(plan: Plan, versions: Iterable[Version]) -> Spec:
+    """With torch free among some releases, to learn which the project's packages want."""
+    allowed = sorted(set(versions))
+    known = {build.torch for build in plan.inputs.catalog.builds}
+    gaps = [f"!={v}" for v in sorted(known - set(allowed)) if allowed[0] < v < allowed[-1]]
+    torch = ",".join([f"torch>={allowed[0]}", f"<={allowed[-1]}", *gaps])
+    own = {str(dependency.requirement) for dependency in plan.project.constraints}
+    return _spec(plan, (torch, *(line for line in map(str, plan.constraints) if line in own)))
+
+
+def _spec(plan: Plan, constraints: tuple[str, ...]) -> Spec:
+    family, as_of = plan.inputs.catalog.policy.family, plan.inputs.overrides.as_of
+    # The resolver decides in this order, so the project's packages get their say before torch.
+    ordered = sorted(plan.requirements, key=lambda dependency: dependency.name in family)
+    tools = ("pip", *(_BUILD_TOOLS if plan.extensions else ()))
+    day = torch_day(plan)
+    return Spec(
+        target=wheel_platform(plan),
+        requirements=(*map(line_of, ordered), "torch", *tools),
+        constraints=constraints,
+        links=plan.project.links,
+        as_of=as_of,
+        later=dict.fromkeys(family, day) if day else {},
+    )
+
+
+def torch_day(plan: Plan) -> date | None:
+    """The date that applies to torch and what it needs, when it is later than `--as-of`."""
+    as_of, day = plan.inputs.overrides.as_of, plan.build.released + _UPLOAD_DAYS
+    return day if as_of and day > as_of else None

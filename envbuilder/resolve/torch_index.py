@@ -1,0 +1,138 @@
+"""Finding the torch family's wheels on PyTorch's index.
+
+That index also holds stale copies of other packages, and a variant's page can list another
+variant's wheels. So no resolver is pointed at it: each is handed the exact wheels.
+"""
+
+import contextlib
+import json
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from hashlib import sha256
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from envbuilder.config.settings import Settings
+from envbuilder.index import File, Index
+from envbuilder.lockfile.model import Pin, WheelPlatform
+from envbuilder.plan.model import Plan
+from envbuilder.util.containment import Root
+from envbuilder.util.errors import UnreachableError
+from envbuilder.util.shapes import shaped_json
+
+
+class TorchIndexError(UnreachableError):
+    """PyTorch's index, as opposed to any other, cannot be reached."""
+
+
+class NotListedError(Exception):
+    """The index has no torch wheel of this build for the target."""
+
+
+@dataclass(frozen=True)
+class TorchWheels:
+    """Empty for a build that the main index serves."""
+
+    wheels: tuple[Pin, ...] = ()
+    absent: tuple[str, ...] = ()
+    """Constraints that keep the main index from supplying a member that this one lacks."""
+    pages: tuple[str, ...] = ()
+    """The packages that only this index has."""
+    url: str = ""
+
+    @property
+    def constraints(self) -> tuple[str, ...]:
+        return (*(wheel.line() for wheel in self.wheels), *self.absent)
+
+
+class TorchIndex:
+    """One variant's pages, as they concern one plan."""
+
+    def __init__(self, plan: Plan, target: WheelPlatform, settings: Settings) -> None:
+        self._plan, self._target, self._settings = plan, target, settings
+        self._url = f"{plan.torch_index}/whl/{plan.build.variant}"
+        key = sha256(f"{self._url} {plan.build} {target}".encode()).hexdigest()[:32]
+        # The last answer to this question, which is all that `--offline` has to go on.
+        self._memory = settings.cache_dir / "families" / f"{key}.json"
+
+    def family(self) -> TorchWheels:
+        if self._plan.torch_index is None:
+            return TorchWheels()
+        if self._settings.offline and (remembered := self._recall()):
+            return remembered
+        try:
+            with Index(self._url, self._settings) as index:
+                return _read(index, self._plan, self._target)
+        except UnreachableError as error:
+            hint = f"{error.hint} With --torch-index pypi, only PyPI is used."
+            raise TorchIndexError(error.message, hint) from error
+
+    def check_reachable(self) -> None:
+        """For a stored lock, whose installer will name any wheel that is missing."""
+        with contextlib.suppress(NotListedError):
+            self.family()
+
+    def with_hashes(self, family: TorchWheels, names: Collection[str]) -> TorchWheels:
+        """Hash the downloads of those of the named wheels for which the page lists no hash."""
+        wheels = []
+        with Index(self._url, self._settings) as index:
+            for wheel in family.wheels:
+                file = File(wheel.name, wheel.url, Version(wheel.version), frozenset())
+                unhashed = wheel.name in names and not wheel.hashes
+                wheels.append(replace(wheel, hashes=(index.sha256(file),)) if unhashed else wheel)
+        if wheels and "@" not in self._url:  # Credentials are not written down.
+            listed = [[w.name, w.version, w.url, w.hashes] for w in wheels]
+            answer = json.dumps([listed, family.absent, family.pages])
+            Root(self._settings.cache_dir).write_text(self._memory, answer)
+        return replace(family, wheels=tuple(wheels))
+
+    def _recall(self) -> TorchWheels | None:
+        try:
+            wheels, absent, pages = shaped_json(
+                self._memory.read_bytes(), ([(str, str, str, [str])], [str], [str])
+            )
+            pins = tuple(Pin(n, version, url, hashes=tuple(h)) for n, version, url, h in wheels)
+        except (OSError, ValueError):
+            return None
+        return TorchWheels(pins, tuple(absent), tuple(pages), self._url)
+
+
+def _read(index: Index, plan: Plan, target: WheelPlatform) -> TorchWheels:
+    catalog, label = plan.inputs.catalog, Version(plan.torch_version).local
+    wanted = {pair.package: pair.specifier for pair in catalog.pairs_of(plan.build.torch)}
+    wanted["torch"] = SpecifierSet(f"=={plan.build.torch}")
+    wheels, absent = [], []
+    for name in catalog.policy.family:
+        listed = index.files(name)
+        fitting = [
+            file
+            for file in listed
+            if file.tags & target.tags
+            and file.version in wanted.get(name, SpecifierSet())
+            # Old torchaudio wheels have no label, whichever variant's page they are on.
+            and (file.version.local == label or (name != "torch" and not file.version.local))
+        ]
+        if name == "torch" and not listed:
+            raise UnreachableError(
+                f"{index.url}/torch/ lists nothing, or access to it is refused.",
+                "The address must be the one that `whl/` is under.",
+            )
+        if name == "torch" and not fitting:
+            raise NotListedError(f"{index.url} has no torch {plan.build} for Python {plan.python}")
+        if not fitting:
+            absent.append(f"{name}==0+absent.from.{plan.build.variant}")
+            continue
+        file = max(fitting, key=lambda file: (file.version.local == label, file.version, file.name))
+        if name == "torch":
+            index.check_reachable(file)
+        hashes = (file.sha256,) if file.sha256 else ()
+        wheels.append(Pin(name, str(file.version), file.url, hashes=hashes, size=file.size or 0))
+    names = (
+        map(canonicalize_name, index.projects())
+        if plan.build.accelerator in ("rocm", "xpu")
+        else ()
+    )
+    pages = tuple(name for name in names if catalog.policy.is_index_only(name))
+    return TorchWheels(tuple(wheels), tuple(absent), pages, index.url)

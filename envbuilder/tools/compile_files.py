@@ -1,0 +1,64 @@
+"""The requirements files that go into `uv pip compile` and `pip-compile`, and come out."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from envbuilder.lockfile.locations import with_credentials
+from envbuilder.lockfile.model import Pin, Spec
+from envbuilder.util.containment import Root
+from envbuilder.util.errors import InstallError
+from envbuilder.util.templating import render
+
+OUTPUT = "requirements.txt"
+ARGUMENTS = ("requirements.in", "--annotation-style=line", "--no-header")
+
+
+@contextmanager
+def spec_folder(spec: Spec, preferred: tuple[str, ...]) -> Iterator[Path]:
+    """A private folder with the files that `ARGUMENTS` names.
+
+    Both tools keep the pins of an existing output file wherever they can.
+    """
+    with Root.temporary() as root:
+        # The last pip-tools for Python 3.7 has no option for constraints.
+        for file, start, lines in (
+            ("requirements", "-c constraints.in\n", spec.requirements),
+            ("constraints", "", spec.constraints),
+        ):
+            text = start + render("spec/requirements.in", requirements=lines)
+            root.write_text(f"{file}.in", text)
+        root.write_text(OUTPUT, render("spec/requirements.in", requirements=preferred))
+        yield root.folder
+
+
+def parse_pins(output: str, spec: Spec) -> list[Pin]:
+    # Resolvers mask the credentials in a URL, and the installer needs them.
+    given = [re.split(r"@ (?=[\w+]+://)", line)[-1] for line in spec.requirements if "://" in line]
+    pins = []
+    for line in output.splitlines():
+        text, _, via = re.sub(r"\s+# via", "\0", line).partition("\0")
+        if not text.strip() or text.lstrip().startswith(("#", "-")):
+            continue
+        try:
+            requirement = Requirement(text)
+            url = with_credentials(requirement.url or "", given)
+        except ValueError as error:
+            raise InstallError(
+                f"The resolver printed a line that envbuild cannot read: {line}",
+                "Give that requirement a name, as in `name @ URL`.",
+            ) from error
+        dependents = (name.strip() for name in via.split(","))
+        pins.append(
+            Pin(
+                name=canonicalize_name(requirement.name),
+                version="".join(clause.version for clause in requirement.specifier),
+                url=url,
+                via=tuple(canonicalize_name(d) for d in dependents if d and not d.startswith("-")),
+            )
+        )
+    return pins

@@ -1,0 +1,144 @@
+"""Resolving with pip-tools, for places where uv is not allowed."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from envbuilder.config.settings import Settings
+from envbuilder.lockfile.model import ConflictError, Pin, PythonSource, Spec
+from envbuilder.machine.host import this_platform
+from envbuilder.project.model import Link, open_links
+from envbuilder.resolve.listings import Listings
+from envbuilder.tools import compile_files
+from envbuilder.tools.uv import index_failure
+from envbuilder.util import hints, process
+from envbuilder.util.containment import Root
+from envbuilder.util.errors import InputError, InstallError
+
+_NO_SOLUTION = "ResolutionImpossible|No matching distribution|requires a different Python"
+_NO_NETWORK = r"Retrying \(Retry\(total=0|HTTP error \d|Could not fetch URL"
+# pip-tools uses pip's internals, and its last release for Python 3.7 is older than pip's.
+_TOOLS = ("pip-tools", "pip<23.2; python_version < '3.8'", "pip; python_version >= '3.8'")
+
+
+def venv_python(prefix: Path) -> Path:
+    return prefix / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+
+def pip_variables(settings: Settings, links: Iterable[Link] = ()) -> Mapping[str, str]:
+    """Settings for pip that replace every configuration file."""
+    index = urlsplit(settings.index_url or "")
+    variables = {
+        **settings.network_variables(),
+        "PIP_CONFIG_FILE": os.devnull,
+        "PIP_CACHE_DIR": str(settings.cache_dir / "pip"),
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "PIP_TIMEOUT": os.environ.get("UV_HTTP_TIMEOUT"),
+        "PIP_RETRIES": os.environ.get("UV_HTTP_RETRIES"),
+        "TMPDIR": str(settings.scratch()),
+        "PIP_NO_INPUT": "1",
+        "PIP_CERT": settings.cert,
+        "PIP_INDEX_URL": settings.index_url,
+        # pip ignores an index without TLS, even one that it was given.
+        "PIP_TRUSTED_HOST": index.netloc.rpartition("@")[2] if index.scheme == "http" else None,
+        "PIP_EXTRA_INDEX_URL": " ".join(link.url for link in open_links(links, "index")),
+        "PIP_FIND_LINKS": " ".join(link.url for link in open_links(links, "find-links")),
+        "PYTHONNOUSERSITE": "1",
+        "GIT_TERMINAL_PROMPT": "0",
+    }
+    return {name: value for name, value in variables.items() if value}
+
+
+class PipToolsResolver:
+    """pip-compile resolves for the Python that runs it, so each Python gets a copy of its own."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        pythons: PythonSource,
+        preferred: tuple[str, ...] = (),
+        tool_settings: Settings | None = None,
+    ) -> None:
+        """`tool_settings` says where pip-tools itself comes from, if from somewhere else."""
+        self._tool_settings = tool_settings or settings
+        if settings.offline:
+            raise InputError("pip cannot resolve from its cache.", "Drop --offline, or use uv.")
+        self._settings, self._pythons, self._preferred = settings, pythons, preferred
+
+    def resolve(self, spec: Spec) -> list[Pin]:
+        if spec.target.platform != this_platform():
+            raise InputError(
+                f"pip-tools cannot lock for {spec.target.platform} on {this_platform()}.",
+                "Run envbuild on that platform, or use --installer uv.",
+            )
+        if spec.as_of:
+            raise InputError("pip-tools cannot resolve as of a date.", "Use --installer uv.")
+        options = (
+            *(f"--output-file={compile_files.OUTPUT}", "--allow-unsafe", "--strip-extras"),
+            *("--quiet", "--no-emit-index-url", "--no-emit-find-links", "--no-emit-options"),
+            f"--cache-dir={self._settings.cache_dir / 'pip-compile'}",
+        )
+        variables = {**pip_variables(self._settings, spec.links)}
+        variables["PIP_TOOLS_RESOLVER"] = "backtracking"  # The default only from release 7 on.
+        if spec.wheels_only:
+            variables["PIP_ONLY_BINARY"] = ",".join(sorted(spec.wheels_only))
+        command = [str(self._tool(spec.target.python)), "-m", "piptools", "compile"]
+        with compile_files.spec_folder(spec, self._preferred) as folder:
+            result = process.run(
+                [*command, *compile_files.ARGUMENTS, *options], env=variables, cwd=folder
+            )
+            if result.ok:
+                return compile_files.parse_pins(
+                    (folder / compile_files.OUTPUT).read_text("utf-8"), spec
+                )
+        said = _without_traceback(result.stderr)
+        if hints.for_git(said):
+            raise index_failure(replace(result, stderr=said), self._settings)
+        if re.search(_NO_NETWORK, result.stderr):
+            raise index_failure(result, self._settings)
+        if re.search(_NO_SOLUTION, result.stderr):
+            # pip does not say when a release is missing only because of the Python.
+            missing = "No matching distribution" in said
+            raise ConflictError(said + (f" (on Python {spec.target.python})" if missing else ""))
+        raise InstallError(
+            f"pip-compile failed:\n{said}",
+            "If a source release did not build, try another --python.",
+        )
+
+    def add_hashes(self, pins: Sequence[Pin], spec: Spec) -> list[Pin]:
+        """From the indexes' pages: `--generate-hashes` may download every platform's wheels."""
+        return Listings(self._settings, spec.links).add_hashes(pins, spec.target)
+
+    def _tool(self, python: str) -> Path:
+        cache = Root(self._settings.cache_dir)
+        folder = cache.make_folder("pip-tools") / python
+        ready = folder / "ready"
+        with cache.file_lock(folder.with_name(f"{python}.lock")):
+            if not (ready.exists() and venv_python(folder).exists()):
+                cache.discard(folder)
+                # Without -I, a `venv.py` or a `pip.py` in the current folder would run.
+                install = ("-I", "-m", "pip", "install", "--upgrade", *_TOOLS)
+                for command in (
+                    (self._pythons.get(python), "-I", "-m", "venv", folder),
+                    (venv_python(folder), *install),
+                ):
+                    result = process.run(command, env=pip_variables(self._tool_settings))
+                    if not result.ok:
+                        raise InstallError(
+                            f"pip-tools could not be set up for Python {python}:\n{result.tail()}",
+                            "Check that the main index is reachable and serves pip-tools.",
+                        )
+                cache.touch(ready)
+        return venv_python(folder)
+
+
+def _without_traceback(text: str) -> str:
+    """pip-compile reports a conflict as an uncaught exception."""
+    text = re.sub(
+        r"(?m)^Traceback .*\n(?:[ \t].*\n)*|^During handling.*\n|^The above exc.*\n", "", text
+    )
+    return "\n".join([line[:600] for line in text.splitlines() if line.strip()][-20:])

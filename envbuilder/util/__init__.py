@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of torch: errors, files, processes, threads and templates."""

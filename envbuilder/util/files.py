@@ -1,0 +1,130 @@
+"""Reading the files that people hand over."""
+
+import codecs
+import json
+import re
+import sys
+import unicodedata
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import chardet
+
+from envbuilder.util.errors import InputError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+MAX_INPUT_BYTES = 4 * 2**20
+
+
+def shipped_folder(name: str) -> Path:
+    """A wheel carries `templates` and `lockfiles` in the package; a checkout has them beside it."""
+    package = Path(__file__).parents[1]
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
+def local_path(url: str | None) -> Path | None:
+    """The path of a `file:` URL. It undoes `Path.as_uri`, and takes `file:relative` too."""
+    match = re.fullmatch(r"(?is)file:(//(?:localhost)?)?([^#]*)(?:#.*)?", url or "")
+    if not match:
+        return None
+    path = unquote(match[2], errors="surrogateescape").replace("\0", "")
+    if sys.platform == "win32":
+        on_network = match[1] == "//" and re.match(r"\w[\w.-]*/", path)
+        path = f"//{path}" if on_network else re.sub(r"^/(?=\w:)", "", path)
+    return Path(path)
+
+
+def decode(data: bytes) -> str:
+    """Decode text as any editor or shell may have saved it, with `\\n` for every line end."""
+    data = data.removeprefix(codecs.BOM_UTF8)  # Or a stray byte after it could make it letters.
+    encoding = chardet.detect(data, max_bytes=MAX_INPUT_BYTES)["encoding"]
+    text = data.decode(encoding or "utf-8", errors="replace")
+    text = text.replace("\ufeff", "").removesuffix("\x1a")
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path) -> str:
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r} is not a path.", "Name a text file.")
+    try:
+        if path.exists() and not path.is_file() and not path.is_fifo():
+            raise InputError(f"{path} is not a file.", "Name a text file.")
+        with path.open("rb") as stream:
+            data = stream.read(MAX_INPUT_BYTES + 1)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions."
+        ) from error
+    if len(data) > MAX_INPUT_BYTES:
+        raise InputError(
+            f"{path} is over the limit of {MAX_INPUT_BYTES // 2**20} MiB.",
+            "Check that this is the file you meant.",
+        )
+    text = decode(data)
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file.", "Check that this is the file you meant.")
+    return text
+
+
+def parse_toml(text: str, name: object) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        hint = _pasting_hint(text, error) or "Correct the file."
+        raise InputError(f"{name} is not valid TOML: {error}.", hint) from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(read_text(path), path)
+
+
+def parse_yaml(text: str, name: object, remedy: str) -> object:
+    """Every scalar stays text, so 3.10 is not a number and no tag is acted on."""
+    import yaml  # Slow to import, and most commands read no such file.
+
+    try:
+        return yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(
+            f"{name} is not valid YAML: {' '.join(str(error).split())}.", remedy
+        ) from error
+
+
+def read_json(path: Path, remedy: str) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        hint = _pasting_hint(text, error) or remedy
+        raise InputError(f"{path} is not valid JSON: {error}.", hint) from error
+    if not isinstance(document, dict):
+        raise InputError(f"{path} does not hold a JSON object.", remedy)
+    return document
+
+
+def _pasting_hint(text: str, error: Exception) -> str | None:
+    """Name what a web page or a chat left where the parser stopped, which may be invisible."""
+    place = re.search(r"line (\d+),? column (\d+)", str(error))
+    line = "".join(text.split("\n")[int(place[1]) - 1 : int(place[1])]) if place else ""
+    if line.lstrip().startswith("```"):
+        return "Remove the lines with ```, which are Markdown's."
+    found = line[int(place[2]) - 1 : int(place[2])] if place else ""
+    if found and not found.isascii() and (name := unicodedata.name(found, "")):
+        return f"There is a {name.lower()} in that place. Type that part of the line again."
+    return None
+
+
+def check_format(path: object, found: object, newest: int, remedy: str) -> None:
+    """Refuse a stored file whose format version this release cannot read."""
+    if type(found) is not int or found < 1:
+        raise InputError(f"{path} does not state a format version.", remedy)
+    if found > newest:
+        raise InputError(
+            f"{path} has format {found}, and this envbuild reads up to format {newest}.",
+            "Upgrade envbuild.",
+        )

@@ -1,0 +1,171 @@
+"""The one place where child processes start."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from envbuilder.util import interrupts
+from envbuilder.util.errors import InstallError, redact
+from envbuilder.util.threads import check_cancelled, on_cancel
+
+# What the caller's shell says about packages and Pythons must not shape an environment.
+_DROPPED = ("PIP_", "UV_", "CONDA", "MAMBA_", "PYTHON", "VIRTUAL_ENV", "__PYVENV_LAUNCHER__")
+_KEPT = (
+    *("UV_HTTP_", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_KEYRING_PROVIDER", "UV_CREDENTIALS_DIR"),
+    *("PYTHONUTF8", "PYTHONCOERCECLOCALE"),  # A child must spell a path as envbuild does.
+)
+_GRACE_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    stdout: str
+    stderr: str
+    timed_out: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0 and not self.timed_out
+
+    def tail(self, lines: int = 20) -> str:
+        """The end of what the process said, for an error message."""
+        said = (self.stderr.strip() or self.stdout.strip()).splitlines()
+        return redact("\n".join(said[-lines:])) or f"(exit status {self.status}, no output)"
+
+
+def clean_environment() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_KEPT) or not name.upper().startswith(_DROPPED)
+    }
+
+
+def run(
+    argv: Sequence[str | Path],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    timeout: float | None = None,
+    on_line: Callable[[str], None] | None = None,
+) -> Result:
+    """Run a program in a cleaned environment, to which `env` is added.
+
+    `on_line` receives standard error as it is written. Whatever way this function ends, the
+    program and everything that it started are gone.
+    """
+    stdout: list[bytes] = []
+    stderr: list[bytes] = []
+    timed_out = False
+    check_cancelled()
+    with contextlib.ExitStack() as stack:
+        with interrupts.deferred():
+            child = _start(argv, env or {}, cwd)
+            if os.name == "posix":
+                stack.enter_context(_watched(child))
+            stack.callback(_stop, child)
+            readers = [
+                threading.Thread(target=_drain, args=(child.stdout, stdout, None), daemon=True),
+                threading.Thread(target=_drain, args=(child.stderr, stderr, on_line), daemon=True),
+            ]
+            for reader in readers:
+                reader.start()
+        try:
+            with on_cancel(lambda: _stop(child)):
+                child.wait(timeout)
+        except subprocess.TimeoutExpired:
+            timed_out = True
+    for reader in readers:
+        reader.join(_GRACE_SECONDS)
+    status = -1 if child.returncode is None else child.returncode
+    return Result(status, _text(b"".join(stdout)), _text(b"".join(stderr)), timed_out)
+
+
+def _text(output: bytes) -> str:
+    return re.sub(r"\r\r?\n|\r", "\n", output.decode("utf-8", "replace"))
+
+
+def _start(
+    argv: Sequence[str | Path], env: Mapping[str, str], cwd: Path | None
+) -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(
+            [os.fspath(argument) for argument in argv],
+            env={**clean_environment(), **env},
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+    except OSError as error:
+        if cwd and not os.access(cwd, os.X_OK):
+            raise InstallError(
+                f"Cannot run {argv[0]} in {cwd}: {error.strerror}.", "Check that folder."
+            ) from error
+        raise InstallError(
+            f"Cannot run {argv[0]}: {error.strerror}.", "Check that it is installed and executable."
+        ) from error
+
+
+@contextlib.contextmanager
+def _watched(child: "subprocess.Popen[bytes]") -> Iterator[None]:
+    """Have the child's group killed if envbuild is, which closes the pipe that a shell reads.
+
+    An installer that lived on would write into the environment that the next run puts back.
+    """
+    try:
+        watcher = subprocess.Popen(
+            ["/bin/sh", "-c", f"read _; kill -s KILL -- -{child.pid}"],
+            env={},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+    except OSError:  # An image without a shell.
+        watcher = None
+    with watcher or contextlib.nullcontext():
+        try:
+            yield
+        finally:
+            if watcher:
+                watcher.kill()
+
+
+def _drain(stream: IO[bytes], lines: list[bytes], on_line: Callable[[str], None] | None) -> None:
+    with stream:
+        for line in stream:
+            lines.append(line)
+            if on_line and line.strip():
+                on_line(redact(_text(line).rstrip()))
+
+
+def _stop(child: "subprocess.Popen[bytes]") -> None:
+    if sys.platform == "win32":
+        if child.poll() is None:
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(child.pid)], capture_output=True)
+            child.wait()
+        return
+    try:
+        _signal_group(child, signal.SIGTERM)
+    finally:  # Ctrl-C cuts the grace short, and must not leave the group alive.
+        _signal_group(child, signal.SIGKILL)
+
+
+def _signal_group(child: "subprocess.Popen[bytes]", signal_number: int) -> None:
+    if sys.platform != "win32":
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal_number)
+    # A process stuck inside a GPU driver cannot be killed, so even that wait has a limit.
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.wait(_GRACE_SECONDS)
