@@ -19,7 +19,8 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from envbuilder.commands.session import Request, prepare
+from envbuilder.commands.session import prepare
+from envbuilder.config.request import Request
 from envbuilder.tools.pip import venv_python
 from envbuilder.tools.pythons import Pythons
 from envbuilder.util.files import remove, shipped_folder
@@ -41,7 +42,7 @@ QUICK = ("--help", "detect", "plan yolov5")
 class Bench:
     def __init__(self, folder):
         self.folder, self.cache = folder, folder / "cache"
-        self.session = prepare(Request("yolov5", flags={"torch-index": "pypi"}), Progress(), folder)
+        self.session = prepare(Request("yolov5", torch_index="pypi"), Progress(), folder)
         self.plan, settings = self.session.plan(), self.session.context.settings
         self.python = Pythons(settings, Progress(), ensurepip=True).get(self.plan.python)
         mirror = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX") if settings.index_url else ()

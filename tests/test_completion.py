@@ -8,6 +8,7 @@ import pytest
 
 from envbuilder.cli.completion import gpu_words
 from envbuilder.commands.context import Context
+from envbuilder.config.request import Request
 from envbuilder.machine.names import match_gpu
 from envbuilder.util.progress import Progress
 
@@ -45,7 +46,7 @@ def test_tab_offers_the_right_words(line, words, tmp_path):
 
 
 def test_every_gpu_that_is_offered_names_its_own_target():
-    context = Context.load({}, Progress())
+    context = Context.load(Request(), Progress())
 
     words = gpu_words(context)[1:]
 

@@ -9,6 +9,7 @@ import click
 
 from envbuilder.cli import options
 from envbuilder.cli.output import Output, wrap
+from envbuilder.config.request import Request
 
 
 @click.group("catalog")
@@ -24,7 +25,7 @@ def show(output: Output) -> None:
     from envbuilder.catalog.store import staleness_hint
     from envbuilder.commands.context import Context
 
-    catalog = Context.load({}, output).catalog
+    catalog = Context.load(Request(), output).catalog
     releases = sorted({build.torch for build in catalog.builds})
     hint = staleness_hint(catalog, date.today())
     summary = (
@@ -54,7 +55,7 @@ def refresh(output: Output, /, dry_run: bool, folder: Path | None, **given: Any)
     from envbuilder.commands.catalog import refresh_catalog
     from envbuilder.commands.context import Context
 
-    context = Context.load(options.settings_flags(output, given), output)
+    context = Context.load(options.request(output, given), output)
     changes, saved = refresh_catalog(context, folder, save=not dry_run)
 
     def lines() -> Iterator[str]:
@@ -72,6 +73,6 @@ def reset(output: Output) -> None:
     from envbuilder.commands.catalog import reset_catalog
     from envbuilder.commands.context import Context
 
-    removed = reset_catalog(Context.load({}, output))
+    removed = reset_catalog(Context.load(Request(), output))
     said = "The saved catalog is removed." if removed else "There is no saved catalog."
     output.result({"schema": 1, "removed": removed}, lambda: iter([said]))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
+from envbuilder.config.request import Request
 from envbuilder.util.errors import EnvbuildError
 from envbuilder.util.progress import Progress
 
@@ -40,7 +41,7 @@ def _offering(
         from envbuilder.commands.context import Context
 
         try:
-            offered = set(words(Context.load({}, Progress(), Path.cwd())))
+            offered = set(words(Context.load(Request(), Progress(), Path.cwd())))
         except EnvbuildError:  # The command itself will say what is wrong.
             return []
         return sorted(word for word in offered if word.lower().startswith(typed.lower()))

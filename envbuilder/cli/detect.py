@@ -7,6 +7,7 @@ import click
 
 from envbuilder.cli import options
 from envbuilder.cli.output import Output, wrap
+from envbuilder.config.request import Request
 
 
 @click.command("detect")
@@ -17,7 +18,7 @@ def command(output: Output) -> None:
     from envbuilder.commands.context import Context
     from envbuilder.machine.file import machine_to_json
 
-    machine = machine_to_json(Context.load({}, output).here)
+    machine = machine_to_json(Context.load(Request(), output).here)
     output.result(machine, lambda: _lines(machine))
 
 

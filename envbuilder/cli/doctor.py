@@ -14,6 +14,8 @@ from envbuilder.cli import options
 from envbuilder.cli.findings import diagnosis_lines, finding_lines
 from envbuilder.cli.help import Sectioned
 from envbuilder.cli.output import Output, wrap
+from envbuilder.config.request import Request
+from envbuilder.machine.describe import Description
 from envbuilder.util.errors import InputError, redact
 
 if TYPE_CHECKING:
@@ -53,11 +55,11 @@ def command(
         )
     if markdown and (fix or output.json):
         raise InputError(f"--markdown cannot go with --{'fix' if fix else 'json'}.", "Keep one.")
-    context = Context.load(options.settings_flags(output, given), output, Path.cwd())
+    context = Context.load(options.request(output, given), output, Path.cwd())
     if log is not None:
         diagnosis = _read(context, log, given)
     else:
-        description = options.description(given)
+        description = Description.of(Request.from_flags(given))
         diagnosis = diagnose_environment(context, env, description, given["time_limit"])
     if fix and diagnosis.faults:
         return _fix(output, context, diagnosis, given)
@@ -79,7 +81,9 @@ def _read(context: "Context", log: str, given: dict[str, Any]) -> "Diagnosis":
     index = context.settings.torch_index if given["torch_index"] else None
     try:
         with click.open_file(log, "rb") as stream:
-            return diagnose_text(context, stream, name, options.description(given), index)
+            return diagnose_text(
+                context, stream, name, Description.of(Request.from_flags(given)), index
+            )
     except OSError as error:
         raise InputError(
             f"Cannot read {log}: {error.strerror}.", "Name a text file, or - for standard input."
@@ -113,8 +117,7 @@ def _fix(output: Output, context: "Context", before: "Diagnosis", given: dict[st
         finish("declined", ["Nothing was changed. --yes agrees to the repair."], steps=steps)
         return before.exit_code
 
-    flags, description = options.settings_flags(output, given), options.description(given)
-    done = repair(context, before, treatment, description, flags, given["time_limit"])
+    done = repair(context, before, treatment, options.request(output, given), given["time_limit"])
     after = done.after.to_json()
     if done.cured:
         status, said = "repaired", f"Repaired: {done.prefix} ({after['verdict']})."

@@ -3,16 +3,13 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
 from envbuilder.cli import completion
 from envbuilder.cli.output import Output
-
-if TYPE_CHECKING:
-    from envbuilder.commands.session import Request
-    from envbuilder.machine.describe import Description
+from envbuilder.config.request import Request
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -50,7 +47,9 @@ general = _group(
     _switch("--json", help="Print the result as JSON."),
     _switch("-v", "--verbose", help="Show more, and the tools' own output."),
     _switch("-q", "--quiet", help="Show no progress."),
-    _switch("-y", "--yes", help="Agree to any question."),
+    _switch(
+        "-y", "--yes", help="Agree to whatever is asked: a repair, a removal, sending a secret."
+    ),
     _switch("--offline", help="Use the cache, and no network."),
 )
 
@@ -144,19 +143,6 @@ locks = _group(
 )
 
 
-def settings_flags(output: Output, given: dict[str, Any]) -> dict[str, object]:
-    from envbuilder.commands import options
-
-    return options.settings_flags(given | {"offline": output.offline})
-
-
-def description(given: dict[str, Any]) -> "Description":
-    from envbuilder.commands import options
-
-    return options.description(given)
-
-
-def request(output: Output, given: dict[str, Any]) -> "Request":
-    from envbuilder.commands import options
-
-    return options.request(given | {"offline": output.offline})
+def request(output: Output, given: dict[str, Any]) -> Request:
+    """Return the shared flags among those that a command was given."""
+    return Request.from_flags(given | {"offline": output.offline})

@@ -1,7 +1,7 @@
 """Plans and reports as people read them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ def warning(text: str) -> str:
     return wrap(text, click.style("warning: ", "yellow"), 2)
 
 
-def headline(plan: dict[str, Any]) -> str:
+def headline(plan: Mapping[str, Any]) -> str:
     torch = plan["torch"]
     *first, last = torch.get("sources") or [torch["index"]]  # Earlier records lack the key.
     source = "PyPI" if last == "pypi" else last
@@ -34,7 +34,7 @@ def headline(plan: dict[str, Any]) -> str:
     return f"{build} on Python {plan['python']}{conda}, from {source}"
 
 
-def plan_lines(plan: dict[str, Any], machines: str) -> Iterator[str]:
+def plan_lines(plan: Mapping[str, Any], machines: str) -> Iterator[str]:
     project = plan["project"]
     yield wrap(project["name"] + (f" ({project['file']})" if project["file"] else ""), "Project  ")
     yield wrap(machines, "Machine  ")

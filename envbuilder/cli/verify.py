@@ -28,9 +28,11 @@ def command(output: Output, /, env: Path | None, time_limit: float, **given: Any
     """
     from envbuilder.commands.context import Context
     from envbuilder.commands.verify import verify
+    from envbuilder.machine.describe import Description
 
-    context = Context.load(options.settings_flags(output, given), output, Path.cwd())
-    report = verify(context, env, options.description(given), time_limit)
+    request = options.request(output, given)
+    context = Context.load(request, output, Path.cwd())
+    report = verify(context, env, Description.of(request), time_limit)
     output.result(
         report, lambda: chain(text.report_lines(report), finding_lines(report["findings"]))
     )

@@ -128,7 +128,7 @@ class Builder:
         except TorchIndexError as error:
             # Neither an index that the user named, nor a lock that they insist on, is swapped.
             request = self._session.request
-            if inputs.overrides.torch_index or request.lock or request.use_locks == "required":
+            if inputs.overrides.torch_index or request.requires_lock:
                 raise
             fallback = f"{error.message} Only the builds that PyPI serves were considered."
             self._progress.note(f"{error.message} Planning again with the builds that PyPI serves.")
@@ -167,7 +167,7 @@ class Builder:
     def _retry(
         self, plan: Plan, report: Report, tried: list[Candidate]
     ) -> tuple[Plan, Lock] | None:
-        insisted = self._session.request.lock or self._session.request.use_locks == "required"
+        insisted = self._session.request.requires_lock
         candidate = None if insisted else next_candidate(plan, report, tried)
         if not candidate:
             return None

@@ -1,13 +1,13 @@
 """What every command starts from."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.store import load_catalog
-from envbuilder.config.settings import Settings, load_settings
+from envbuilder.config.request import Request
+from envbuilder.config.settings import Settings, load_settings, settings_flags
 from envbuilder.machine.describe import Description, describe
 from envbuilder.machine.model import Machine
 from envbuilder.util.errors import redact
@@ -20,11 +20,9 @@ class Context:
     progress: Progress
 
     @classmethod
-    def load(
-        cls, flags: Mapping[str, object], progress: Progress, project: Path | None = None
-    ) -> "Context":
+    def load(cls, request: Request, progress: Progress, project: Path | None = None) -> "Context":
         """Load the settings, and name each address that the project's own files set."""
-        settings = load_settings(flags, project)
+        settings = load_settings(settings_flags(request), project)
         for address in settings.project_addresses:
             yours = ", in place of yours" if address.replaces_users else ""
             progress.note(

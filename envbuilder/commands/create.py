@@ -10,8 +10,9 @@ from typing import Any
 from envbuilder.catalog.model import numbers
 from envbuilder.commands.places import default_prefix
 from envbuilder.commands.reuse import ExistingEnvironment, fingerprints_of
-from envbuilder.commands.session import Request, Session, prepare
+from envbuilder.commands.session import Session, prepare
 from envbuilder.commands.verify import locate, probe_job
+from envbuilder.config.request import Request
 from envbuilder.environment.record import Fingerprints, Record, constraints_path
 from envbuilder.environment.replacement import Site, check_prefix
 from envbuilder.machine.model import Machine
@@ -63,12 +64,12 @@ def create(
 ) -> CreateResult:
     if name and prefix:
         raise InputError("--name and --prefix both say where the environment goes.", "Keep one.")
-    if name and request.flags.get("backend") == "venv":
+    if name and request.backend == "venv":
         raise InputError("--name is for conda environments.", "Use --prefix for a venv.")
     if name:
         from envbuilder.tools.conda import named_prefix
 
-        request = replace(request, flags={**request.flags, "backend": "conda"})
+        request = replace(request, backend="conda")
         prefix = named_prefix(name)
     session = prepare(request, progress, Path.cwd())
     session = replace(session, inputs=_buildable_here(session.inputs, session.context.here))
@@ -107,9 +108,7 @@ class _Creation:
             prefix,
             name,
         )
-        self._described = (
-            bool(session.request.description) or session.inputs.overrides.variant == "cpu"
-        )
+        self._described = bool(session.description) or session.inputs.overrides.variant == "cpu"
 
     def run(self, *, rebuild: bool) -> CreateResult:
         plan, note = self._session.plan(), self._context.progress.note
@@ -174,7 +173,12 @@ class _Creation:
         )
         record = replace(
             earlier.verified(report.to_json(), existing.check),
-            plan=earlier.plan | {key: now[key] for key in ("machines", "reasons", "warnings")},
+            plan={
+                **earlier.plan,
+                "machines": now["machines"],
+                "reasons": now["reasons"],
+                "warnings": now["warnings"],
+            },
             machines=plan.inputs.machines if self._described else (),
         )
         Site(self._prefix).update_record(earlier, record)

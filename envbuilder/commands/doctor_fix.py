@@ -1,14 +1,13 @@
 """`doctor --fix`: carry a treatment out, examine the result, and undo it unless it cured."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envbuilder.commands.context import Context
 from envbuilder.commands.create import create
 from envbuilder.commands.doctor import diagnose_environment, examine
-from envbuilder.commands.session import Request
+from envbuilder.config.request import Request
 from envbuilder.doctor.diagnosis import Diagnosis
 from envbuilder.doctor.treatment import InPlace, Rebuild
 from envbuilder.environment.snapshot import Snapshot
@@ -40,13 +39,12 @@ def repair(
     context: Context,
     before: Diagnosis,
     treatment: InPlace | Rebuild,
-    description: Description,
-    flags: Mapping[str, object],
+    request: Request,
     time_limit: float = 300,
 ) -> Repair:
-    """`flags` are the settings that were given as flags."""
+    description = Description.of(request)
     if isinstance(treatment, Rebuild):
-        activation = _rebuild(context, treatment, description, flags)
+        activation = _rebuild(context, treatment, request)
         after = diagnose_environment(context, treatment.prefix, description, time_limit)
         return Repair(treatment.prefix, after, _is_cured(before, after, treatment), activation)
     environment = treatment.environment
@@ -99,25 +97,25 @@ def _change_packages(context: Context, treatment: InPlace) -> None:
         installer.install(python, options, scratch.folder, links, {})
 
 
-def _rebuild(
-    context: Context, treatment: Rebuild, description: Description, flags: Mapping[str, object]
-) -> str:
+def _rebuild(context: Context, treatment: Rebuild, request: Request) -> str:
     plan, settings = treatment.plan, context.settings
-    choice = {
-        "torch": f"=={plan.build.torch}",
-        "variant": plan.build.variant,
-        "python": plan.python,
-        "backend": "venv" if treatment.conda is None else "conda",
+    request = replace(
+        request,
+        torch=f"=={plan.build.torch}",
+        variant=plan.build.variant,
+        python=plan.python,
+        backend="venv" if treatment.conda is None else "conda",
+        relax=True,
         # The project's folder is a temporary one, so no settings file is found from there.
-        "torch-index": settings.torch_index,
-        "index-url": settings.index_url,
-        "conda-channel": settings.conda_channel,
-    }
+        torch_index=settings.torch_index,
+        index_url=settings.index_url,
+        conda_channel=settings.conda_channel,
+    )
     with Root.temporary() as scratch:
         if treatment.conda is None:
             file = scratch.write_text("requirements.txt", "\n".join(treatment.requirements))
         else:  # JSON is YAML too.
             dependencies = [*treatment.conda, "pip", {"pip": treatment.requirements}]
             file = scratch.write_text("environment.yml", json.dumps({"dependencies": dependencies}))
-        request = Request(str(file), description, flags={**flags, **choice}, relax=True)
+        request = replace(request, project=str(file))
         return create(request, context.progress, treatment.prefix).activation

@@ -6,7 +6,8 @@ from pathlib import Path
 from envbuilder.commands.lock_targets import widened
 from envbuilder.commands.places import default_output
 from envbuilder.commands.resolving import Tools
-from envbuilder.commands.session import Request, prepare
+from envbuilder.commands.session import prepare
+from envbuilder.config.request import Request
 from envbuilder.image import limits
 from envbuilder.image.contents import assemble
 from envbuilder.image.folder import write_folder

@@ -61,7 +61,7 @@ def relock(
 
     `upgrade` names the packages that may move without need; None stands for all.
     """
-    asked = inputs_by_target(session, session.request.description, every=every)
+    asked = inputs_by_target(session, session.description, every=every)
     finish_interrupted(store.folder)
     moving = upgrade and frozenset(map(canonicalize_name, upgrade))
     return _Relock(session, store, moving, prune=every).run(asked)

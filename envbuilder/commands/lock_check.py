@@ -20,7 +20,7 @@ class StaleLock:
 
 def check(session: Session, store: LockStore, *, every: bool) -> list[StaleLock]:
     """With no machine flags, every target in the settings and every other lock is checked."""
-    description, backend = session.request.description, session.inputs.overrides.backend
+    description, backend = session.description, session.inputs.overrides.backend
     locks = [s for s in store.locks() if s.manifest.backend == backend] or store.locks()
     bare = not (description or every)
     with_all = every or (bare and bool(session.context.settings.targets))

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from envbuilder.commands.session import Request, prepare
+from envbuilder.commands.session import prepare
+from envbuilder.config.request import Request
 from envbuilder.plan.document import plan_to_json
 from envbuilder.plan.model import Plan
 from envbuilder.util.containment import Root
@@ -23,4 +24,4 @@ def show_plan(
 
             plan, lock = preview_lock(session, plan)
             resolved = {"resolved": lock_to_json(lock)}
-    return plan, plan_to_json(plan, explain=explain) | resolved
+    return plan, {**plan_to_json(plan, explain=explain), **resolved}

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from envbuilder.commands.resolving import Tools
 from envbuilder.commands.session import Session
-from envbuilder.config.settings import load_settings
+from envbuilder.config.settings import load_settings, settings_flags
 from envbuilder.lockfile.lock_files import open_lock
 from envbuilder.lockfile.model import Lock, Preferences
 from envbuilder.plan.model import Plan
@@ -29,7 +29,7 @@ def preview_lock(session: Session, plan: Plan) -> tuple[Plan, Lock]:
             progress.note(f"Running the build of {package}, to learn its metadata.")
 
     # The programs that plan runs come from the user's addresses, never from the project's.
-    tools = Tools(session, load_settings(session.request.flags))
+    tools = Tools(session, load_settings(settings_flags(session.request)))
     if settings.installer == "pip":
         progress.note(_PIP_BUILDS)
     with Root.temporary() as stand_ins:

@@ -54,7 +54,7 @@ def _request_digest(session: Session, prefix: Path, torch_index: str | None) -> 
         [inputs_digest(project), fingerprints.of_files("", map(str, copied))],
         [prefix, project.folder, project.recipe and project.recipe.smoke, dict(project.variables)],
         [redact(overrides_text), session.interpreter and session.interpreter.path],
-        [session.context.settings.installer, request.use_locks == "never"],
+        [session.context.settings.installer, request.locked is False],
     )
 
 
@@ -98,7 +98,7 @@ class ExistingEnvironment:
             return existing if existing._has_the_stored_lock() else None
         # Flags that describe another machine ask for that machine's build.
         machines = list(map(machine_to_json, session.inputs.machines))
-        asks_anew = session.request.description and machines != record.plan["machines"]
+        asks_anew = session.description and machines != record.plan["machines"]
         moved = now.first_choice != record.fingerprints.first_choice
         return None if asks_anew and moved else existing
 
@@ -156,7 +156,7 @@ class ExistingEnvironment:
     def _is_bound(self) -> bool:
         """A stored lock says what the environment must hold. A shipped one only saves time."""
         lock, request = self.first.lock, self.session.request
-        insisted = request.lock or request.use_locks == "required"
+        insisted = request.requires_lock
         return bool(
             lock and (insisted or not lock.is_relative_to(shipped_folder("lockfiles") / "recipes"))
         )

@@ -1,12 +1,11 @@
 """From what the user typed to a plan."""
 
 import shutil
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
@@ -14,6 +13,7 @@ from envbuilder.catalog.store import staleness_hint
 from envbuilder.commands import overrides as parse
 from envbuilder.commands.consent import Consent
 from envbuilder.commands.context import Context
+from envbuilder.config.request import Request
 from envbuilder.lockfile.inputs import inputs_digest
 from envbuilder.lockfile.selection import choose
 from envbuilder.lockfile.store import LockStore
@@ -32,22 +32,6 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Request:
-    project: str = "."
-    description: Description = field(default_factory=Description)
-    selection: Selection = field(default_factory=Selection)
-    flags: Mapping[str, object] = field(default_factory=dict)
-    """Settings given as flags."""
-    extensions: tuple[str, ...] = ()
-    clone: bool = False
-    ref: str | None = None
-    force: bool = False
-    relax: bool = False
-    lock: Path | None = None
-    use_locks: Literal["if-fitting", "required", "never"] = "if-fitting"
-
-
-@dataclass(frozen=True)
 class Session:
     context: Context
     source: Source
@@ -59,6 +43,11 @@ class Session:
     """As it was read, before it was fitted to the back end."""
     consent: Consent
 
+    @property
+    def description(self) -> Description:
+        """The flags that describe other machines than this one."""
+        return Description.of(self.request)
+
     def dated(self, inputs: PlanInputs, day: date | None) -> PlanInputs:
         """As if `--as-of` gave this day, unless it gives another."""
         if day is None or inputs.overrides.as_of:
@@ -68,14 +57,14 @@ class Session:
 
     def plan(self) -> Plan:
         """That of a stored lock, where one applies."""
-        if self.request.use_locks == "never":
+        if self.request.locked is False:
             return make_plan(self.inputs)
         return choose(
             self.inputs,
             self.dated,
-            targets=self.request.description.target,
+            targets=self.request.target,
             named=self.request.lock,
-            locked=self.request.use_locks == "required",
+            locked=bool(self.request.locked),
         )
 
 
@@ -91,12 +80,12 @@ def prepare(
         source = _clone(source, request, progress, clone_into)
     elif request.ref:
         raise InputError("--ref is for a git URL or a recipe.", "Check the ref out yourself.")
-    context = Context.load(request.flags, progress, source.folder or Path.cwd())
+    context = Context.load(request, progress, source.folder or Path.cwd())
     settings, catalog = context.settings, context.catalog
 
     has_gpu = partial(_has_gpu, context, request, source, locking=not machines)
-    project = load_project(source, request.selection, catalog, has_gpu)
-    project = _with_extensions(project, request.extensions)
+    project = load_project(source, _selection(request), catalog, has_gpu)
+    project = _with_extensions(project, request.extension)
     project = replace(project, addresses=settings.project_addresses, main_index=settings.index_url)
     if hint := staleness_hint(catalog, date.today()):
         project = replace(project, notes=(*project.notes, hint))
@@ -114,20 +103,30 @@ def prepare(
         force=request.force,
         relax=request.relax,
     )
-    about = context.machines(request.description) if machines else ()
+    about = context.machines(Description.of(request)) if machines else ()
     inputs = PlanInputs(
         for_backend(project, backend, dated=bool(overrides.as_of)), about, overrides, catalog
     )
     return Session(context, source, inputs, interpreter, request, project, Consent(progress))
 
 
+def _selection(request: Request) -> Selection:
+    return Selection(
+        file=request.file,
+        extras=request.extra,
+        groups=request.group,
+        packages=request.packages,
+        install_project=request.install_project,
+    )
+
+
 def _has_gpu(context: Context, request: Request, source: Source, *, locking: bool) -> bool:
     """Return whether the project's file for a GPU applies, and not its file for the CPU."""
-    settings, description = context.settings, request.description
+    settings, description = context.settings, Description.of(request)
     if locking and not description:
         # With no machine named, the targets and locks count, wherever the command runs.
         description = replace(description, target=tuple(settings.targets))
-        for_gpu = load_project(source, request.selection, context.catalog)
+        for_gpu = load_project(source, _selection(request), context.catalog)
         for stored in LockStore.of(for_gpu).locks():
             made = stored.manifest
             fitted = for_backend(
@@ -147,7 +146,7 @@ def _clone(source: Source, request: Request, progress: Progress, into: Path) -> 
 
     if not source.repository:
         raise InputError(f"The recipe {source.name} names no repository.", "Drop --clone.")
-    settings = Context.load(request.flags, progress).settings
+    settings = Context.load(request, progress).settings
     with progress.step(f"Cloning {source.name}"):
         return clone(source, into / source.name, request.ref or source.ref, settings)
 

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import platformdirs
 
+from envbuilder.config.request import Request
 from envbuilder.config.tool_config import borrowed_settings
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError, did_you_mean
@@ -75,6 +76,12 @@ class Settings:
         if self.proxy:
             variables |= {"HTTPS_PROXY": self.proxy, "HTTP_PROXY": self.proxy}
         return variables
+
+
+def settings_flags(request: Request) -> dict[str, object]:
+    """Return those of the request's flags that are also settings, under the settings' keys."""
+    flags = {name.replace("_", "-"): value for name, value in vars(request).items()}
+    return {key: value for key, value in flags.items() if key in _KEYS}
 
 
 def load_settings(

@@ -11,11 +11,13 @@ from envbuilder.environment.fingerprints import digest
 from envbuilder.lockfile.model import Lock, Pin
 from envbuilder.machine.file import machine_from_json
 from envbuilder.machine.model import Machine
+from envbuilder.plan.document import PlanDocument
 from envbuilder.project.model import Smoke
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError, redact
 from envbuilder.util.files import check_format, read_json
 from envbuilder.util.shapes import SYSTEM_TEXT, VARIABLE_NAME, Either, Table, shaped
+from envbuilder.verify.report import ReportDocument
 
 FOLDER = ".envbuild"
 FORMAT = 1
@@ -51,9 +53,9 @@ class Fingerprints:
 
 @dataclass(frozen=True)
 class Record:
-    plan: dict[str, Any]
+    plan: PlanDocument
     lock: dict[str, Any]
-    report: dict[str, Any]
+    report: ReportDocument
     machines: tuple[Machine, ...] = ()
     """Those that it was built for, when they were described and not detected."""
     smoke: Smoke | None = None
@@ -63,7 +65,7 @@ class Record:
     verified_at: str = ""
     fingerprints: Fingerprints = field(default_factory=Fingerprints)
 
-    def verified(self, report: dict[str, Any], check: str) -> "Record":
+    def verified(self, report: ReportDocument, check: str) -> "Record":
         now = datetime.now(timezone.utc).isoformat(timespec="seconds")
         fingerprints = replace(self.fingerprints, check=check)
         return replace(self, report=report, verified_at=now, fingerprints=fingerprints)

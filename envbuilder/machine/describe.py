@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import LINUX, LINUX_ARM, MACOS, PLATFORMS, WINDOWS, GpuModel
+from envbuilder.config.request import Request
 from envbuilder.machine.drivers import recommended_branch, with_assumptions
 from envbuilder.machine.file import HAND_WRITTEN, read_machine
 from envbuilder.machine.host import this_platform
@@ -40,6 +41,10 @@ class Description:
     driver: str | None = None
     platform: str | None = None
     glibc: str | None = None
+
+    @classmethod
+    def of(cls, request: Request) -> "Description":
+        return cls(**{field.name: getattr(request, field.name) for field in fields(cls)})
 
     def __bool__(self) -> bool:
         return any(vars(self).values())

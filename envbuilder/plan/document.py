@@ -3,6 +3,7 @@
 from typing import Any
 
 from packaging.utils import canonicalize_name
+from typing_extensions import Required, TypedDict
 
 from envbuilder.config.settings import PYPI
 from envbuilder.machine.file import machine_to_json
@@ -12,10 +13,60 @@ from envbuilder.project.disclosures import disclosures, hidden, shown
 from envbuilder.project.model import Origin, Project, open_links
 from envbuilder.project.rules import is_pypi
 from envbuilder.util.errors import redact
+from envbuilder.util.schema import SystemText, VariableName
 
 
-def plan_to_json(plan: Plan, *, explain: bool = False) -> dict[str, Any]:
+class TorchDocument(TypedDict, total=False):
+    version: str
+    variant: Required[str]
+    index: str
+    sources: list[str]
+    cudnn: str | None
+    targets: list[str]
+    inferred: list[str]
+
+
+class ChangeDocument(TypedDict):
+    file: str
+    line: int
+    action: str
+    text: str
+    reason: str
+
+
+class PlanDocument(TypedDict, total=False):
+    """What `plan --json` prints. An older record may lack any key that is not required."""
+
+    schema: int
+    project: dict[str, str | None]
+    machines: Required[list[dict[str, Any]]]
+    backend: str
+    as_of: str | None
+    torch: Required[TorchDocument]
+    companions: dict[str, str]
+    python: str
+    lock: str | None
+    requirements: list[str]
+    extensions: list[str]
+    conda: list[str]
+    constraints: list[str]
+    links: list[str]
+    indexes: list[dict[str, Any]]
+    sends: list[dict[str, Any]]
+    variables: Required[dict[VariableName, SystemText]]
+    changes: list[ChangeDocument]
+    reasons: list[str]
+    notes: list[str]
+    warnings: list[str]
+    alternatives: list[str]
+    rejected: list[dict[str, Any]]
+    attempts: list[str]
+    """Only in a record: the builds that were tried before this one."""
+
+
+def plan_to_json(plan: Plan, *, explain: bool = False) -> PlanDocument:
     build, inputs = plan.build, plan.inputs
+    as_of = inputs.overrides.as_of
     family = inputs.catalog.policy.family
     named = {dependency.name for dependency in plan.requirements}
     project, sent = plan.project, disclosures(plan.project)
@@ -24,12 +75,12 @@ def plan_to_json(plan: Plan, *, explain: bool = False) -> dict[str, Any]:
     def safe(text: object, origin: Origin | None) -> str:
         return shown(str(text), origin, project, sent) if origin and sent else redact(str(text))
 
-    document = {
+    document: PlanDocument = {
         "schema": 1,
         "project": {"name": plan.project.name, "file": plan.project.file},
         "machines": [machine_to_json(machine) for machine in inputs.machines],
         "backend": inputs.overrides.backend,
-        "as_of": inputs.overrides.as_of and inputs.overrides.as_of.isoformat(),
+        "as_of": as_of.isoformat() if as_of else None,
         "torch": {
             "version": str(build.torch),
             "variant": build.variant,
@@ -47,7 +98,7 @@ def plan_to_json(plan: Plan, *, explain: bool = False) -> dict[str, Any]:
             if pair.package in named
         },
         "python": plan.python,
-        "lock": plan.lock and str(plan.lock),
+        "lock": str(plan.lock) if plan.lock else None,
         "requirements": [
             safe(d.requirement, d.origin)
             for d in (*plan.requirements, *plan.extensions)

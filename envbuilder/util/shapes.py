@@ -16,12 +16,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-# A file's name may hold the surrogates that stand for undecodable bytes, and no others.
-SYSTEM_TEXT = re.compile("[^\0\ud800-\udc7f\udd00-\udfff]*")
-"""Text that the system takes as a path, an argument or a variable's value."""
-VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-DOTTED = re.compile(r"\d{1,4}(\.\d{1,4}){0,3}", re.ASCII)
-"""The version of a driver, a system, a toolkit or a Python."""
+from envbuilder.util.schema import DOTTED as DOTTED
+from envbuilder.util.schema import SYSTEM_TEXT as SYSTEM_TEXT
+from envbuilder.util.schema import VARIABLE_NAME as VARIABLE_NAME
 
 
 class Table(NamedTuple):

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 from envbuilder.util.shapes import DOTTED, SYSTEM_TEXT, Either, fits, shaped
 from envbuilder.verify.probe import CONVOLUTION, OPEN
@@ -64,6 +64,19 @@ class Check:
     def on_gpu(self) -> bool:
         """Whether it ran on a GPU, and not on the CPU or by inspection."""
         return self.device.startswith(("cuda", "xpu", "mps"))
+
+
+class ReportDocument(TypedDict, total=False):
+    """What `verify --json` prints of a report. An older record may lack any key."""
+
+    schema: int
+    verdict: Verdict
+    checks: list[dict[str, Any]]
+    torch: str | None
+    python: str | None
+    libraries: list[str]
+    notes: list[str]
+    hint: str | None
 
 
 @dataclass(frozen=True)
@@ -145,7 +158,7 @@ class Report:
             return "`envbuild plan` with the same machine flags names a build that runs there."
         return "The first failed check above is the place to start."
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> ReportDocument:
         return {
             "schema": 1,
             "verdict": self.verdict,

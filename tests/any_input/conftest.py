@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from envbuilder.commands.session import Request, prepare
+from envbuilder.commands.session import prepare
+from envbuilder.config.request import Request
 from envbuilder.machine.describe import Description
 from envbuilder.util import process
 from envbuilder.util.progress import Progress
@@ -27,7 +28,7 @@ def write(tmp_path):
 def inputs(tmp_path):
     """The frozen lock's project on a V100, with few builds, so that planning is quick."""
     description = Description(("v100",), platform="linux-x86_64")
-    request = Request(str(FORMAT_1 / "requirements.txt"), description)
+    request = Request(str(FORMAT_1 / "requirements.txt"), **vars(description))
     asked = prepare(request, Progress(), tmp_path).inputs
     builds = tuple(build for build in asked.catalog.builds if str(build.torch) == "2.14.1")
     return replace(asked, catalog=replace(asked.catalog, builds=builds))

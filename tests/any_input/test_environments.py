@@ -8,6 +8,7 @@ from envbuilder.cli.text import report_lines
 from envbuilder.commands.context import Context
 from envbuilder.commands.doctor import diagnose_environment
 from envbuilder.commands.verify import verify
+from envbuilder.config.request import Request
 from envbuilder.doctor.collector import MARK
 from envbuilder.environment.replacement import Site
 from envbuilder.install.installed import SITE_PACKAGES
@@ -75,7 +76,7 @@ class Environment:
             "memory": [[1, 2]],
         }
         self.collected = json.dumps(self.facts)
-        self.context = Context.load({}, Progress())
+        self.context = Context.load(Request(), Progress())
         vars(self.context).update(catalog=catalog, here=Machine("linux-x86_64", glibc="2.35"))
 
     def answer(self, argv):

@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from envbuilder.commands.session import Request, prepare
+from envbuilder.commands.session import prepare
+from envbuilder.config.request import Request
 from envbuilder.image.contents import assemble
 from envbuilder.image.folder import write_folder
 from envbuilder.image.formats import all_files
@@ -40,7 +41,7 @@ def plan(tmp_path):
             project.mkdir(exist_ok=True)
             (project / "requirements.txt").write_text("torch\n")
         description = Description(gpu=gpus, instance=instance, platform=platform)
-        request = Request(str(project), description, flags={"torch-index": "pypi", **flags})
+        request = Request(str(project), **vars(description), **{"torch_index": "pypi", **flags})
         return prepare(request, Progress(), tmp_path).plan()
 
     return make

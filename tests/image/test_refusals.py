@@ -95,7 +95,7 @@ def test_what_is_left_out_is_named(plan):
         "DATA is not set in the image, since it points into the checkout.",
         "The bootstrap can install this driver only on: ubuntu-22.",
     ]
-    amd = plan("mi300x", **{"torch-index": "https://torch.invalid"})
+    amd = plan("mi300x", torch_index="https://torch.invalid")
     mirror, driver = limits.omissions(amd, lock_of(), ImageOptions())
     assert "PIP_FIND_LINKS" in mirror
     assert "No driver is installed" in driver

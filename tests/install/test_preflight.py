@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from envbuilder.commands.session import Request, prepare
+from envbuilder.commands.session import prepare
+from envbuilder.config.request import Request
 from envbuilder.install import preflight
 from envbuilder.lockfile.model import Lock, Pin
-from envbuilder.machine.describe import Description
 from envbuilder.util.errors import InstallError
 from envbuilder.util.progress import Progress
 
@@ -26,9 +26,7 @@ def check(tmp_path, monkeypatch):
     monkeypatch.setattr(preflight, "_DATA", data)
 
     def run(name, force=False):
-        plan = prepare(
-            Request("yolov5", Description(("t4",)), force=force), Progress(), Path()
-        ).plan()
+        plan = prepare(Request("yolov5", gpu=("t4",), force=force), Progress(), Path()).plan()
         lock = Lock("linux-x86_64", "3.12", "2.28", (Pin("torch", "2"),), (Pin(name, "1"),))
         return list(preflight.check_system(plan, lock))
 

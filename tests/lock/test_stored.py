@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from envbuilder import cli
-from envbuilder.commands.session import Request, prepare
+from envbuilder.commands.session import prepare
+from envbuilder.config.request import Request
 from envbuilder.environment.record import read_record
 from envbuilder.lockfile import lock_files, writing
 from envbuilder.lockfile.manifest import read_manifest
@@ -30,7 +31,7 @@ def read(path):
 
 def task_for(project, gpu, **flags):
     description = Description((gpu,), platform="linux-x86_64")
-    return prepare(Request(str(project), description, flags=flags), Progress(), Path())
+    return prepare(Request(str(project), **vars(description), **flags), Progress(), Path())
 
 
 @pytest.fixture
@@ -135,8 +136,5 @@ def test_a_shipped_lock_serves_only_the_first_choice_even_in_this_checkout(monke
     monkeypatch.chdir(shipped_folder("lockfiles").parent)
 
     assert "torch2.0.1-cu117" in task_for("yolov5", "k80").plan().lock.name
-    assert (
-        "torch2.10.0-cu128"
-        in task_for("yolov5", "v100", **{"torch-index": "pypi"}).plan().lock.name
-    )
+    assert "torch2.10.0-cu128" in task_for("yolov5", "v100", torch_index="pypi").plan().lock.name
     assert task_for("yolov5", "v100").plan().lock is None

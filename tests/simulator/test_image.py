@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from envbuilder.commands.session import Request, prepare
+from envbuilder.commands.session import prepare
+from envbuilder.config.request import Request
 from envbuilder.image.contents import assemble
 from envbuilder.image.folder import write_folder
 from envbuilder.image.formats import all_files
-from envbuilder.image.model import Options
+from envbuilder.image.model import ImageOptions
 from envbuilder.lockfile.model import Lock, Pin
 from envbuilder.machine.describe import Description
 from envbuilder.util.progress import Progress
@@ -29,7 +30,7 @@ def probe(simulator, environment, tmp_path):
     project = Path(environment["prefix"]).parent
     plan = prepare(Request(str(project), Description(gpu=("a10",))), Progress(), tmp_path).plan()
     lock = Lock(plan.inputs.platform, plan.python, "2.28", (Pin("torch", plan.torch_version),), ())
-    files = all_files(assemble(plan, lock, [], Options(("cloud-init",))), plan)
+    files = all_files(assemble(plan, lock, [], ImageOptions(("cloud-init",))), plan)
     write_folder(tmp_path / "whole", files)
     unpack(files["user-data.gz"], tmp_path / "root")
     with tarfile.open(next((tmp_path / "root").rglob("*.tar.xz"))) as archive:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from envbuilder.commands.session import Request, prepare
+from envbuilder.commands.session import prepare
+from envbuilder.config.request import Request
 from envbuilder.machine.describe import Description
 from envbuilder.machine.reading import MISMATCH, Reading
 from envbuilder.plan.model import wanted_gpus
@@ -132,9 +133,7 @@ def test_a_ryzens_graphics_are_left_out_by_index(verify, system, monkeypatch, va
 def retry(tmp_path, gpu, torch, failure):
     (tmp_path / "requirements.txt").write_text("torch\n")
     description = Description(gpu=(gpu,), platform="linux-x86_64")
-    plan = prepare(
-        Request(str(tmp_path), description, flags={"torch": torch}), Progress(), tmp_path
-    )
+    plan = prepare(Request(str(tmp_path), **vars(description), torch=torch), Progress(), tmp_path)
     plan = plan.plan()
     return next_candidate(plan, Report("failed", (failure,)), [plan.candidate])
 

@@ -1,0 +1,137 @@
+"""What the user asks for: the flags that the commands share, as one typed value.
+
+A new flag is a field here and an option in `cli/options.py`. It then reaches the Python API, every
+command and the environment's record.
+"""
+
+import os
+import typing
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from envbuilder.util.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Request:
+    """Each field has its flag's name. None stands for a flag that was not given."""
+
+    project: str = "."
+    file: Path | None = None
+    extra: tuple[str, ...] = ()
+    group: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    """`--with`."""
+    extension: tuple[str, ...] = ()
+    install_project: bool | None = None
+    clone: bool = False
+    ref: str | None = None
+
+    gpu: tuple[str, ...] = ()
+    instance: tuple[str, ...] = ()
+    machine: tuple[Path, ...] = ()
+    target: tuple[str, ...] = ()
+    driver: str | None = None
+    platform: str | None = None
+    glibc: str | None = None
+
+    torch: str | None = None
+    variant: str | None = None
+    python: str | None = None
+    as_of: str | None = None
+    relax: bool = False
+    force: bool = False
+    backend: str | None = None
+    installer: str | None = None
+    lock: Path | None = None
+    locked: bool | None = None
+    """True for `--locked`, and False for `--no-lock`. By default a lock is used if it fits."""
+
+    torch_index: str | None = None
+    index_url: str | None = None
+    conda_channel: str | None = None
+    offline: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.lock and self.locked is False:
+            raise InputError("--lock and --no-lock contradict each other.", "Keep one.")
+
+    @classmethod
+    def from_flags(cls, flags: Mapping[str, Any]) -> "Request":
+        """Take the shared flags from all that a command has parsed."""
+        return cls(
+            **{field.name: flags[field.name] for field in fields(cls) if field.name in flags}
+        )
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, object]) -> "Request":
+        """Check the Python API's keywords against the fields' types. Raise `TypeError`."""
+        types, values = typing.get_type_hints(cls), {}
+        for name, value in keywords.items():
+            if value is not None:
+                values[name] = _converted(name, value, types[name])
+        return cls.from_flags(values)
+
+    @property
+    def requires_lock(self) -> bool:
+        """Whether nothing but a stored lock will do."""
+        return bool(self.lock or self.locked)
+
+
+# The same fields as the Python API takes them, for type checkers.
+class MachineOptions(TypedDict, total=False):
+    """These describe a machine, in place of the one that is detected."""
+
+    gpu: str | Sequence[str]
+    instance: str | Sequence[str]
+    machine: PathLike | Sequence[PathLike]
+    target: str | Sequence[str]
+    driver: str
+    platform: str
+    glibc: str
+
+
+class Options(MachineOptions, total=False):
+    """`packages` is `--with`, and `locked=False` is `--no-lock`."""
+
+    file: PathLike
+    extra: str | Sequence[str]
+    group: str | Sequence[str]
+    packages: str | Sequence[str]
+    extension: str | Sequence[str]
+    install_project: bool
+    clone: bool
+    ref: str
+    torch: str
+    variant: str
+    python: PathLike
+    as_of: str
+    relax: bool
+    force: bool
+    backend: Literal["venv", "conda"]
+    installer: Literal["uv", "pip"]
+    torch_index: str
+    index_url: str
+    conda_channel: str
+    offline: bool
+    lock: PathLike
+    locked: bool
+
+
+def _converted(name: str, value: object, field_type: object) -> object:
+    """Turn no number into text, since 2.10 would become torch 2.1."""
+    kind = (*typing.get_args(field_type), field_type)[0]
+    if typing.get_origin(field_type) is tuple:
+        several = value if isinstance(value, list | tuple | set | frozenset) else [value]
+        return tuple(_converted(name, one, kind) for one in several)
+    if kind is bool and isinstance(value, bool):
+        return value
+    if kind is not bool and isinstance(value, str | os.PathLike):
+        text = os.path.expanduser(value)  # noqa: PTH111 - leaves an unknown ~user be
+        return Path(text) if kind is Path else text
+    wanted = "True or False" if kind is bool else "a path" if kind is Path else "a string"
+    raise TypeError(f"{name} must be {wanted}, not {value!r}")

@@ -1,0 +1,35 @@
+"""Checking parsed JSON, TOML or YAML against a type, with msgspec."""
+
+import json
+import re
+from typing import Annotated, TypeVar
+
+import msgspec
+
+_T = TypeVar("_T")
+
+# A file's name may hold the surrogates that stand for undecodable bytes, and no others.
+SYSTEM_TEXT = re.compile("[^\0\ud800-\udc7f\udd00-\udfff]*")
+"""Text that the system takes as a path, an argument or a variable's value."""
+VARIABLE_NAME = re.compile("[A-Za-z_][A-Za-z0-9_]*")
+DOTTED = re.compile(r"[0-9]{1,4}(\.[0-9]{1,4}){0,3}")
+"""The version of a driver, a system, a toolkit or a Python."""
+
+
+def matching(pattern: str) -> msgspec.Meta:
+    """Return the annotation for text that matches the pattern whole."""
+    return msgspec.Meta(pattern=rf"\A(?:{pattern})\Z")
+
+
+SystemText = Annotated[str, matching(SYSTEM_TEXT.pattern)]
+VariableName = Annotated[str, matching(VARIABLE_NAME.pattern)]
+Dotted = Annotated[str, matching(DOTTED.pattern)]
+
+
+def parse_json(text: str | bytes, kind: type[_T]) -> _T:
+    """Parse the text as that type, or raise a `ValueError` that names the place of the fault."""
+    try:
+        # msgspec's own parser refuses the surrogates in a path.
+        return msgspec.convert(json.loads(text), kind)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
