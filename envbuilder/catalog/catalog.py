@@ -57,6 +57,10 @@ class Catalog:
     def build(self, torch: Version, platform: str, variant: str) -> Build | None:
         return next((b for b in self.builds if b.key == (torch, platform, variant)), None)
 
+    def caps_of(self, torch: Version, platform: str) -> list[Cap]:
+        """Return the limits on other packages that this release of torch needs."""
+        return [cap for cap in self.caps if platform in cap.platforms and torch in cap.torch]
+
     def pairs_of(self, torch: Version) -> list[Pair]:
         return self._pairs_by_torch.get(torch, [])
 

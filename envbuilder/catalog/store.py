@@ -16,14 +16,13 @@ from packaging.version import Version
 
 from envbuilder.catalog.catalog import DATA, Catalog
 from envbuilder.catalog.model import PLATFORMS, RELEASE, VARIANT, Build, Pair
-from envbuilder.util.containment import Root
+from envbuilder.util import transaction
 from envbuilder.util.errors import InputError, InstallError
 from envbuilder.util.files import check_format, read_text, read_toml
 from envbuilder.util.shapes import fits
 
 FORMAT = 1
 _REMEDY = "Run `envbuild catalog reset` to go back to the catalog that envbuild ships with."
-_PENDING = ".pending"
 _FACT = re.compile("existence|variant|pythons|targets|cudnn")
 _TARGET = re.compile(r"sm_[1-9]\d{1,2}[af]?|gfx[0-9a-f]+", re.ASCII)
 _Row = TypeVar("_Row", Build, Pair)
@@ -49,11 +48,7 @@ def read_catalog(folder: Path) -> Catalog:
 
 
 def write_catalog(catalog: Catalog, folder: Path) -> None:
-    """Replace the three files together or not at all, and leave the folder's other files be.
-
-    They are written aside, and one rename makes them `.pending`. From then on they are the
-    catalog, since a reader prefers a pending file, and they move into place one by one.
-    """
+    """Replace the three files together or not at all, and leave the folder's other files be."""
     texts = {
         "builds.csv": _csv(map(build_row, sorted(catalog.builds, key=_identity))),
         "pairs.csv": _csv(map(pair_row, sorted(catalog.pairs, key=_identity))),
@@ -63,14 +58,9 @@ def write_catalog(catalog: Catalog, folder: Path) -> None:
         ),
     }
     try:
-        root = Root(folder)
-        root.make_folder()
-        _move_into_place(root)
-        with Root.temporary(folder, prefix=".writing-") as aside:
+        with transaction.replacing(folder, texts) as new:
             for name, text in texts.items():
-                aside.write_bytes(f"{_PENDING}/{name}", text.encode(), durable=True)
-            root.move(aside.folder / _PENDING, _PENDING)
-        _move_into_place(root)
+                new.write_bytes(name, text.encode(), durable=True)
     except OSError as error:
         raise InstallError(
             f"Cannot save the catalog in {folder}: {error.strerror}.",
@@ -99,16 +89,9 @@ def _identity(row: Build | Pair) -> tuple[Version, str, str]:
     return row.key if isinstance(row, Build) else (row.torch, row.package, "")
 
 
-def _move_into_place(root: Root) -> None:
-    for name in ("builds.csv", "pairs.csv", "catalog.toml"):
-        if (root.folder / _PENDING / name).exists():
-            root.move(f"{_PENDING}/{name}", name)
-    root.remove_if_empty(_PENDING)
-
-
 def _current(folder: Path, name: str) -> Path:
-    pending = folder / _PENDING / name
-    return pending if pending.is_file() else folder / name
+    """Return where the file is, which after a killed refresh may be aside."""
+    return transaction.Transaction(folder).before(name)
 
 
 def _cell(value: object) -> str:

@@ -1,27 +1,27 @@
 """`create`: the least work that leaves a verified environment for the request."""
 
 import os
-import shlex
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from envbuilder.catalog.model import numbers
 from envbuilder.commands.places import default_prefix
+from envbuilder.commands.probing import Scope, probe, probe_job
 from envbuilder.commands.reuse import ExistingEnvironment, fingerprints_of
 from envbuilder.commands.session import Session, prepare
-from envbuilder.commands.verify import locate, probe_job
 from envbuilder.config.request import Request
+from envbuilder.environment.backends import BACKENDS
+from envbuilder.environment.environment import Environment
+from envbuilder.environment.locate import check_prefix
 from envbuilder.environment.record import Fingerprints, Record, constraints_path
-from envbuilder.environment.replacement import Site, check_prefix
 from envbuilder.machine.model import Machine
 from envbuilder.plan.document import plan_to_json
 from envbuilder.plan.model import Plan, PlanInputs
+from envbuilder.tools.toolbox import Toolbox
 from envbuilder.util.errors import InputError
 from envbuilder.util.progress import Progress, some_of
 from envbuilder.verify.report import Report
-from envbuilder.verify.verdict import run_verification
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ def create(
     *,
     rebuild: bool = False,
 ) -> CreateResult:
+    """Read the project, find the place for its environment, and leave a verified one there."""
     if name and prefix:
         raise InputError("--name and --prefix both say where the environment goes.", "Keep one.")
     if name and request.backend == "venv":
@@ -78,12 +79,14 @@ def create(
     check_prefix(prefix)
     if session.interpreter and session.interpreter.path.is_relative_to(prefix):
         raise InputError("--python points into the environment being replaced.", "Give a version.")
-    Site(prefix).recover()
-    return _Creation(session, prefix, name).run(rebuild=rebuild)
+    environment = Environment(prefix)
+    environment.recover()
+    environment.check_replaceable()
+    return _Creation(session, environment, name).run(rebuild=rebuild)
 
 
 def _buildable_here(inputs: PlanInputs, here: Machine) -> PlanInputs:
-    """An environment for other machines is still installed, and checked, on this one."""
+    """Limit the machines to this one's C library, since the environment is installed here."""
     if inputs.platform != here.platform:
         raise InputError(
             f"An environment for {inputs.platform} cannot be built on {here.platform}.",
@@ -101,53 +104,34 @@ def _buildable_here(inputs: PlanInputs, here: Machine) -> PlanInputs:
 
 
 class _Creation:
-    def __init__(self, session: Session, prefix: Path, name: str | None) -> None:
-        self._session, self._context, self._prefix, self._name = (
-            session,
-            session.context,
-            prefix,
-            name,
-        )
-        self._described = bool(session.description) or session.inputs.overrides.variant == "cpu"
+    def __init__(self, session: Session, environment: Environment, name: str | None) -> None:
+        self._session, self._context = session, session.context
+        self._environment, self._name = environment, name
 
     def run(self, *, rebuild: bool) -> CreateResult:
-        plan, note = self._session.plan(), self._context.progress.note
-        now = fingerprints_of(self._session, plan, self._prefix)
-        existing = (
-            None if rebuild else ExistingEnvironment.find(self._session, plan, self._prefix, now)
-        )
+        """Keep the environment, verify it again or build it, whichever is the least that serves."""
+        plan, prefix = self._session.plan(), self._environment.prefix
+        now = fingerprints_of(self._session, plan, prefix)
+        existing = None if rebuild else ExistingEnvironment.find(self._session, plan, prefix, now)
         if existing is None:
-            return self._build(plan, now)
-        earlier = existing.record
-        if drifted := existing.drifted():
-            note(f"Bringing the environment back to its lock. Changed: {some_of(drifted)}.")
-            if added := [name for name in existing.added() if name not in drifted]:
-                note(f"That removes what was added: {some_of(added)}.")
-            if own := existing.own_plan():
-                return self._build(own, earlier.fingerprints)
-            return self._build(plan, now)
-        if not constraints_path(self._prefix).exists() and not self._restore_guard(existing):
+            return self._build(plan, now, fresh=rebuild)
+        if existing.drifted():
+            return self._restore(existing, now)
+        if not constraints_path(prefix).exists() and not self._restore_guard(existing):
             return self._build(plan, now)
         if existing.verdict_stands():
-            return replace(self._kept(earlier, now), earlier=True)
-        if not (own := existing.own_plan()):
-            note("The environment that is there does not fit this machine, so it is built again.")
-            return self._build(plan, now)
-        note("The environment has all of its packages, and needs only to be verified again.")
-        record, report = self._verify_again(existing, own)
-        if not report.failures:
-            return self._kept(record, now)
-        if report.machine_at_fault:
-            return replace(self._outcome(record), findings=_findings(own, report))
-        note("It does not pass, so it is built again.")
-        return self._build(plan, now)
+            return replace(self._kept(existing.record, now), earlier=True)
+        return self._verify_again(existing, now)
 
-    def _kept(self, record: Record, now: Fingerprints) -> CreateResult:
-        if self._session.inputs.gpus and now.first_choice != record.fingerprints.first_choice:
-            self._context.progress.note(
-                f"A new environment would get {now.first_choice}; --rebuild changes to that."
-            )
-        return self._outcome(record)
+    def _restore(self, existing: ExistingEnvironment, now: Fingerprints) -> CreateResult:
+        """Bring an environment whose packages have changed back to its lock."""
+        drifted, note = existing.drifted(), self._context.progress.note
+        note(f"Bringing the environment back to its lock. Changed: {some_of(drifted)}.")
+        if added := [name for name in existing.added() if name not in drifted]:
+            note(f"That removes what was added: {some_of(added)}.")
+        if own := existing.own_plan():
+            return self._build(own, existing.record.fingerprints)
+        return self._build(existing.first_plan, now)
 
     def _restore_guard(self, existing: ExistingEnvironment) -> bool:
         """Write the guard's constraints again. Return False if the lock for them is gone too."""
@@ -157,60 +141,60 @@ class _Creation:
         own = existing.own_plan()
         if not (own and own.lock):
             return False
-        file = write_constraints(*open_lock(own, own.lock), self._prefix)
+        _, lock = open_lock(own, own.lock)
+        file = write_constraints(self._environment.prefix, lock, self._context.catalog)
         self._context.progress.note(f"{file} was missing, and has been written again.")
         return True
 
-    def _verify_again(self, existing: ExistingEnvironment, plan: Plan) -> tuple[Record, Report]:
-        context, earlier, now = self._context, existing.record, plan_to_json(plan)
-        report = run_verification(
-            probe_job(locate(self._prefix)[0], earlier),
-            context.here,
-            plan.inputs.gpus,
-            context.catalog,
-            context.progress,
-            described=self._described,
+    def _verify_again(self, existing: ExistingEnvironment, now: Fingerprints) -> CreateResult:
+        """Verify a whole environment on a machine that has changed, and rebuild it if it fails."""
+        earlier, note = existing.record, self._context.progress.note
+        plan = existing.own_plan()
+        if plan is None:
+            note("The environment that is there does not fit this machine, so it is built again.")
+            return self._build(existing.first_plan, now)
+        note("The environment has all of its packages, and needs only to be verified again.")
+        job = probe_job(self._environment.python, earlier)
+        report = probe(self._context, job, Scope(plan.inputs.gpus, self._session.is_described))
+
+        document, current = earlier.plan.copy(), plan_to_json(plan)
+        document["machines"] = current["machines"]
+        document["reasons"], document["warnings"] = current["reasons"], current["warnings"]
+        record = replace(earlier, plan=document, described=self._session.is_described)
+        record = record.verified(report.to_json(), existing.check)
+        self._environment.update_record(earlier, record)
+
+        if not report.failures:
+            return self._kept(record, now)
+        if report.machine_at_fault:
+            return replace(self._result(record), findings=_findings(plan, report))
+        note("It does not pass, so it is built again.")
+        return self._build(existing.first_plan, now, fresh=True)
+
+    def _kept(self, record: Record, now: Fingerprints) -> CreateResult:
+        if self._session.inputs.gpus and now.first_choice != record.fingerprints.first_choice:
+            self._context.progress.note(
+                f"A new environment would get {now.first_choice}; --rebuild changes to that."
+            )
+        return self._result(record)
+
+    def _build(self, plan: Plan, of_request: Fingerprints, *, fresh: bool = False) -> CreateResult:
+        from envbuilder.commands.build import Builder  # Slow to import.
+
+        built = Builder(self._session, self._environment, fresh=fresh).run(plan, of_request)
+        return replace(
+            self._result(built.record),
+            built=True,
+            restored=built.restored,
+            saved=self._environment.saved,
+            findings=_findings(built.plan, built.report),
         )
-        record = replace(
-            earlier.verified(report.to_json(), existing.check),
-            plan={
-                **earlier.plan,
-                "machines": now["machines"],
-                "reasons": now["reasons"],
-                "warnings": now["warnings"],
-            },
-            machines=plan.inputs.machines if self._described else (),
-        )
-        Site(self._prefix).update_record(earlier, record)
-        return record, report
 
-    def _build(self, plan: Plan, fingerprints: Fingerprints) -> CreateResult:
-        from envbuilder.commands.build import Builder
-
-        builder = Builder(self._session, self._prefix, described=self._described)
-        built = builder.run(plan, fingerprints)
-        outcome = replace(
-            self._outcome(built.record), built=True, restored=built.restored, saved=built.saved
-        )
-        return replace(outcome, findings=_findings(built.plan, built.report))
-
-    def _outcome(self, record: Record) -> CreateResult:
-        return CreateResult(
-            self._prefix, self._session.inputs.machines_text, self._activation(), record
-        )
-
-    def _activation(self) -> str:
-        if self._session.inputs.overrides.backend == "conda":
-            from envbuilder.tools.conda import get_conda
-
-            conda = get_conda(self._context.settings, self._context.progress)
-            return conda.activation(self._prefix, self._name)
-        inside = self._prefix.is_relative_to(Path.cwd())
-        prefix = self._prefix.relative_to(Path.cwd()) if inside else self._prefix
-        if sys.platform == "win32":
-            return f'& "{self._prefix / "Scripts" / "activate.ps1"}"'
-        script = str(prefix / "bin" / "activate")
-        return f"source {shlex.quote(f'./{script}' if script.startswith('-') else script)}"
+    def _result(self, record: Record) -> CreateResult:
+        context, inputs, prefix = self._context, self._session.inputs, self._environment.prefix
+        tools = Toolbox(context.settings, context.catalog, context.progress)
+        activation = BACKENDS[inputs.overrides.backend](tools).activation(prefix, self._name)
+        return CreateResult(prefix, inputs.machines_text, activation, record)
 
 
 def _findings(plan: Plan, report: Report) -> tuple[dict[str, Any], ...]:

@@ -5,54 +5,38 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from envbuilder.commands import verify as verification
 from envbuilder.commands.context import Context
+from envbuilder.commands.probing import Scope, probe, probe_job
 from envbuilder.doctor import live
 from envbuilder.doctor.diagnosis import Diagnosis, diagnose
 from envbuilder.doctor.evidence import Evidence
 from envbuilder.doctor.logs import read_log
 from envbuilder.doctor.pasted import read_pasted
-from envbuilder.environment.record import DamagedRecordError, Record, read_record
-from envbuilder.environment.snapshot import Snapshot
+from envbuilder.environment.environment import Environment
+from envbuilder.environment.locate import open_environment
+from envbuilder.environment.record import Record
 from envbuilder.machine.describe import Description, describe
-from envbuilder.machine.model import Access, Gpu, Machine
+from envbuilder.machine.model import Access, Machine
 from envbuilder.plan.model import Plan
 from envbuilder.util.errors import InputError
 from envbuilder.verify.report import Report
-from envbuilder.verify.runner import TIME_LIMIT
-from envbuilder.verify.verdict import run_verification
+from envbuilder.verify.runner import TIME_LIMIT, ProbeJob
 
 
 def diagnose_environment(
-    context: Context,
-    environment: Path | None,
-    description: Description,
-    time_limit: float = TIME_LIMIT,
+    context: Context, path: Path | None, description: Description, time_limit: float = TIME_LIMIT
 ) -> Diagnosis:
-    environment = environment or verification.default_environment()
-    if environment.is_dir():  # A repair that was killed half-way may have moved its Python.
-        Snapshot(environment).recover()
-    python, prefix = verification.locate(environment)
-    Snapshot(prefix).recover()
-    return examine(context, python, prefix, description, time_limit)
+    return examine(context, open_environment(path), description, time_limit)
 
 
 def examine(
-    context: Context, python: Path, prefix: Path, description: Description, time_limit: float
+    context: Context, environment: Environment, description: Description, time_limit: float
 ) -> Diagnosis:
-    record = _record(prefix)
-    job = live.as_the_user_runs_it(verification.probe_job(python, record, time_limit))
-    wanted, described = verification.gpus_to_verify(context, description, record)
-    report = run_verification(
-        job,
-        context.here,
-        wanted,
-        context.catalog,
-        context.progress,
-        described=described,
-        machines=context.machines(description) if description else (),
-    )
-    evidence = live.read_report(report, _machines(context, description, wanted, described))
+    """Run the checks as the user's own shell would, look at the packages, and name the causes."""
+    record = environment.record()
+    job = live.as_the_user_runs_it(probe_job(environment.python, record, time_limit))
+    scope = Scope.of(context, description, record)
+    evidence = live.read_report(probe(context, job, scope), _machines(context, scope))
     with context.progress.step("Looking at the packages and libraries"):
         evidence = live.add_environment(evidence, job, record)
     return diagnose(evidence, context.catalog, context.settings.torch_index)
@@ -73,13 +57,10 @@ def diagnose_text(
 
 
 def explain_verification(
-    context: Context, python: Path, description: Description, report: Report, time_limit: float
+    context: Context, job: ProbeJob, scope: Scope, record: Record | None, report: Report
 ) -> Diagnosis:
-    """Of the environment as `verify` ran it, without running the checks again."""
-    record = _record(verification.locate(python)[1])
-    wanted, described = verification.gpus_to_verify(context, description, record)
-    evidence = live.read_report(report, _machines(context, description, wanted, described))
-    job = verification.probe_job(python, record, time_limit)
+    """Diagnose the environment as `verify` ran it, without running the checks again."""
+    evidence = live.read_report(report, _machines(context, scope))
     with contextlib.suppress(InputError):  # The report already says that Python does not start.
         evidence = live.add_environment(evidence, job, record)
     return diagnose(evidence, context.catalog, context.settings.torch_index)
@@ -92,21 +73,14 @@ def explain_creation(plan: Plan, report: Report) -> Diagnosis:
     return diagnose(evidence, inputs.catalog, inputs.overrides.torch_index)
 
 
-def _record(prefix: Path) -> Record | None:
-    try:
-        return read_record(prefix)
-    except DamagedRecordError:
-        return None
-
-
-def _machines(
-    context: Context, description: Description, wanted: list[tuple[Machine, Gpu]], described: bool
-) -> tuple[Machine, ...]:
-    if wanted:
-        return tuple({id(machine): machine for machine, _ in wanted}.values())
+def _machines(context: Context, scope: Scope) -> tuple[Machine, ...]:
+    if scope.gpus:
+        return tuple({id(machine): machine for machine, _ in scope.gpus}.values())
+    machines = scope.machines or (context.here,)
+    if not scope.described:
+        return machines
     # Where the CPU alone was asked for, nothing about a GPU is a fault.
-    machines = context.machines(description) if description else (context.here,)
-    return tuple(replace(m, gpus=(), access=Access.READY) if described else m for m in machines)
+    return tuple(replace(machine, gpus=(), access=Access.READY) for machine in machines)
 
 
 def _described(evidence: Evidence, flags: Description, context: Context) -> Evidence:

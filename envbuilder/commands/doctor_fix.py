@@ -10,7 +10,7 @@ from envbuilder.commands.doctor import diagnose_environment, examine
 from envbuilder.config.request import Request
 from envbuilder.doctor.diagnosis import Diagnosis
 from envbuilder.doctor.treatment import InPlace, Rebuild
-from envbuilder.environment.snapshot import Snapshot
+from envbuilder.environment.environment import Environment
 from envbuilder.machine.describe import Description
 from envbuilder.project.model import Link, Origin
 from envbuilder.tools.failures import check
@@ -31,10 +31,6 @@ class Repair:
     """For a fresh environment."""
 
 
-class _NotCuredError(Exception):
-    """Leaves the block that a snapshot protects, which rolls it back."""
-
-
 def repair(
     context: Context,
     before: Diagnosis,
@@ -47,22 +43,18 @@ def repair(
         activation = _rebuild(context, treatment, request)
         after = diagnose_environment(context, treatment.prefix, description, time_limit)
         return Repair(treatment.prefix, after, _is_cured(before, after, treatment), activation)
-    environment = treatment.environment
+    seen = treatment.environment
+    environment = Environment(seen.prefix, seen.python)
     try:
-        with Snapshot(environment.prefix).protecting(
-            [environment.site_packages, environment.scripts]
-        ):
+        with environment.repairing([seen.site_packages, seen.scripts]) as transaction:
             _change_packages(context, treatment)
-            after = examine(
-                context, environment.python, environment.prefix, description, time_limit
-            )
-            if not _is_cured(before, after, treatment):
-                raise _NotCuredError
-    except _NotCuredError:
-        return Repair(environment.prefix, after, cured=False)
+            after = examine(context, environment, description, time_limit)
+            cured = _is_cured(before, after, treatment)
+            if cured:
+                transaction.commit()
     except InstallError as error:
         raise InstallError(error.message, f"The environment is as it was. {error.hint}") from error
-    return Repair(environment.prefix, after, cured=True)
+    return Repair(environment.prefix, after, cured)
 
 
 def _is_cured(before: Diagnosis, after: Diagnosis, treatment: InPlace | Rebuild) -> bool:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envbuilder.commands.lock_targets import widened
+from envbuilder.commands.locker import Locker
 from envbuilder.commands.places import default_output
-from envbuilder.commands.resolving import Tools
 from envbuilder.commands.session import prepare
 from envbuilder.config.request import Request
 from envbuilder.image import limits
@@ -44,7 +44,7 @@ def make_image(
         session = replace(session, inputs=widened(session.inputs))
         plan = session.plan()
         limits.check_plan(plan)
-        plan, lock = Tools(session).lock(plan)
+        plan, lock = Locker(session).lock(plan)
         limits.check_lock(plan, lock)
         with progress.step(f"Pinning Python {plan.python}"):
             python = pin_python(

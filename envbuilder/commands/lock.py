@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from envbuilder.catalog.model import Build, numbers
 from envbuilder.commands.lock_targets import inputs_by_target, removed_targets
-from envbuilder.commands.resolving import Tools
+from envbuilder.commands.locker import Locker
 from envbuilder.commands.session import Session
 from envbuilder.lockfile import lock_files
 from envbuilder.lockfile.manifest import NAME, manifest_text
@@ -16,10 +16,11 @@ from envbuilder.lockfile.model import Lock, Preferences
 from envbuilder.lockfile.selection import preference
 from envbuilder.lockfile.store import LockStore, StoredLock, plan_with
 from envbuilder.lockfile.targets import hardware
-from envbuilder.lockfile.writing import finish_interrupted, write_folders
+from envbuilder.lockfile.writing import write_folders
 from envbuilder.machine.model import Machine
 from envbuilder.plan.model import Plan, PlanInputs
 from envbuilder.plan.planner import make_plan, plan_for
+from envbuilder.util import transaction
 from envbuilder.util.errors import EnvbuildError, InputError, did_you_mean
 from envbuilder.util.files import read_text
 from envbuilder.util.progress import Progress
@@ -62,7 +63,7 @@ def relock(
     `upgrade` names the packages that may move without need; None stands for all.
     """
     asked = inputs_by_target(session, session.description, every=every)
-    finish_interrupted(store.folder)
+    transaction.recover(store.folder)
     moving = upgrade and frozenset(map(canonicalize_name, upgrade))
     return _Relock(session, store, moving, prune=every).run(asked)
 
@@ -85,9 +86,9 @@ class _Relock:
         session, progress = self._session, self._session.context.progress
         if len(groups) > 1:  # Their notes would come mixed.
             session = replace(session, context=replace(session.context, progress=Progress()))
-        tools = Tools(session)
+        locker = Locker(session)
         with progress.step(f"Locking for {', '.join(asked)}"), Threads(_AT_ONCE) as threads:
-            results = threads.map(lambda plans: self._resolve(plans, tools), groups.values())
+            results = threads.map(lambda plans: self._resolve(plans, locker), groups.values())
         self._check_upgraded_names(results)
         return self._write(results)
 
@@ -120,7 +121,7 @@ class _Relock:
             return plan
         return _preferring(plan, earlier.build, earlier.python)
 
-    def _resolve(self, plans: dict[str, Plan], tools: Tools) -> _Resolved:
+    def _resolve(self, plans: dict[str, Plan], locker: Locker) -> _Resolved:
         """One plan for several targets, so that any other build that it turns to serves all."""
         first = next(iter(plans.values()))
         choice = first.build.key, first.python
@@ -137,7 +138,7 @@ class _Relock:
         earlier = lock_files.read_lock(earlier_locks[0], plan.project) if earlier_locks else None
         keeping = earlier and self._upgrade is not None and Preferences.of(earlier, self._upgrade)
         try:
-            return _Resolved(tuple(plans), *tools.lock(plan, keeping or None), earlier)
+            return _Resolved(tuple(plans), *locker.lock(plan, keeping or None), earlier)
         except EnvbuildError as error:
             error.message = f"For {' and '.join(plans)}: {error.message}"
             raise
@@ -156,7 +157,7 @@ class _Relock:
         places: dict[Path, _Resolved] = {}
         # Groups can end at the same build. The lock for the oldest system then serves them all.
         for result in sorted(results, key=lambda r: numbers(r.lock.os_version or "0")):
-            place = self._store.place(lock_files.manifest_of(result.plan, result.lock))
+            place = self._store.place(lock_files.manifest_of(result.lock))
             places.setdefault(place, result)
             targets.setdefault(place, set()).update(result.targets)
 
@@ -169,7 +170,9 @@ class _Relock:
         written = []
         for place, result in sorted(places.items()):
             names = tuple(sorted(targets[place]))
-            files = lock_files.render_folder(result.plan, result.lock, names)
+            files = lock_files.render_folder(
+                replace(result.lock, targets=names), self._session.context.catalog
+            )
             status = "changed" if result.earlier else "new"
             if all((place / n).is_file() and read_text(place / n) == t for n, t in files.items()):
                 status = "unchanged"

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from envbuilder.commands.resolving import Tools
+from envbuilder.commands.locker import Locker
 from envbuilder.commands.session import Session
 from envbuilder.config.settings import load_settings, settings_flags
 from envbuilder.lockfile.lock_files import open_lock
@@ -29,13 +29,15 @@ def preview_lock(session: Session, plan: Plan) -> tuple[Plan, Lock]:
             progress.note(f"Running the build of {package}, to learn its metadata.")
 
     # The programs that plan runs come from the user's addresses, never from the project's.
-    tools = Tools(session, load_settings(settings_flags(session.request)))
+    locker = Locker(session, load_settings(settings_flags(session.request)))
     if settings.installer == "pip":
         progress.note(_PIP_BUILDS)
     with Root.temporary() as stand_ins:
-        resolver = StaticResolver(tools.resolver(on_build=on_build), session.project, stand_ins)
+        resolver = StaticResolver(
+            locker.tools.resolver(on_build=on_build), session.project, stand_ins
+        )
         try:
-            plan, lock = tools.resolve(plan, resolver, Preferences())
+            plan, lock = locker.resolve(plan, resolver, Preferences())
         except NoFitError as error:
             error.message = "\n".join([error.message, *resolver.caveats()])
             raise

@@ -7,13 +7,12 @@ from pathlib import Path
 from envbuilder.commands.session import Session
 from envbuilder.config.settings import PYPI
 from envbuilder.environment import fingerprints
+from envbuilder.environment.environment import Environment
 from envbuilder.environment.record import (
-    FOLDER,
-    DamagedRecordError,
     Fingerprints,
     Record,
+    lock_folder,
     lock_to_json,
-    read_record,
 )
 from envbuilder.lockfile.inputs import inputs_digest
 from envbuilder.lockfile.manifest import read_manifest
@@ -51,7 +50,7 @@ def _request_digest(session: Session, prefix: Path, torch_index: str | None) -> 
         f"force={overrides.force}, relax={overrides.relax})"
     )
     return fingerprints.digest(
-        [inputs_digest(project), fingerprints.of_files("", map(str, copied))],
+        [inputs_digest(project), fingerprints.of_files((str(path), str(path)) for path in copied)],
         [prefix, project.folder, project.recipe and project.recipe.smoke, dict(project.variables)],
         [redact(overrides_text), session.interpreter and session.interpreter.path],
         [session.context.settings.installer, request.locked is False],
@@ -78,22 +77,20 @@ class ExistingEnvironment:
     """An environment that was built for the same request, perhaps on another machine."""
 
     session: Session
-    first: Plan
+    first_plan: Plan
     """What would be built in an empty folder."""
     prefix: Path
     record: Record
 
     @classmethod
     def find(
-        cls, session: Session, first: Plan, prefix: Path, now: Fingerprints
+        cls, session: Session, first_plan: Plan, prefix: Path, now: Fingerprints
     ) -> "ExistingEnvironment | None":
-        try:
-            record = read_record(prefix)
-        except DamagedRecordError:
-            return None
+        """Return the environment at the prefix, if it was built for the session's request."""
+        record = Environment(prefix).record()
         if not (record and _is_same_request(session, prefix, record, now)):
             return None
-        existing = cls(session, first, prefix, record)
+        existing = cls(session, first_plan, prefix, record)
         if existing._is_bound:
             return existing if existing._has_the_stored_lock() else None
         # Flags that describe another machine ask for that machine's build.
@@ -110,7 +107,7 @@ class ExistingEnvironment:
     def check(self) -> str:
         """The fingerprint that a verification would have now."""
         return fingerprints.of_check(
-            self.session.context.here, self.first.inputs.gpus, self.packages
+            self.session.context.here, self.first_plan.inputs.gpus, self.packages
         )
 
     def verdict_stands(self) -> bool:
@@ -119,7 +116,7 @@ class ExistingEnvironment:
         A failure may have passed, and so may whatever kept a GPU that is here from being used.
         """
         verdict, here = self.record.report["verdict"], self.session.context.here
-        has_unused_gpu = any(machine == here for machine, _ in self.first.inputs.gpus)
+        has_unused_gpu = any(machine == here for machine, _ in self.first_plan.inputs.gpus)
         is_final = verdict == "gpu-verified" or (verdict != "failed" and not has_unused_gpu)
         return is_final and self.check == self.record.fingerprints.check
 
@@ -127,7 +124,7 @@ class ExistingEnvironment:
         return sorted(self.packages.keys() - self.record.fingerprints.packages.keys())
 
     def drifted(self) -> list[str]:
-        """The packages that are not as installed. Under a stored lock, those added count too."""
+        """Return the packages that are not as installed. Under a stored lock, added ones count."""
         changed = [
             name
             for name, files in self.record.fingerprints.packages.items()
@@ -136,12 +133,12 @@ class ExistingEnvironment:
         return sorted(changed) + (self.added() if self._is_bound else [])
 
     def own_plan(self) -> Plan | None:
-        """That of its own lock, if the lock is whole and fits the machine."""
+        """Return the plan of its own lock, if the lock is whole and fits the machine."""
         from envbuilder.lockfile.lock_files import edited_files
 
         if self._is_bound:
-            return self.first
-        first, folder = self.first, self.prefix / FOLDER / "lock"
+            return self.first_plan
+        first, folder = self.first_plan, lock_folder(self.prefix)
         try:
             stored = StoredLock(folder, read_manifest(folder))
             own = None if edited_files(stored) else plan_with(first.inputs, stored)
@@ -154,8 +151,8 @@ class ExistingEnvironment:
 
     @property
     def _is_bound(self) -> bool:
-        """A stored lock says what the environment must hold. A shipped one only saves time."""
-        lock, request = self.first.lock, self.session.request
+        """Whether a stored lock says what it must hold. A shipped lock only saves time."""
+        lock, request = self.first_plan.lock, self.session.request
         insisted = request.requires_lock
         return bool(
             lock and (insisted or not lock.is_relative_to(shipped_folder("lockfiles") / "recipes"))
@@ -164,5 +161,5 @@ class ExistingEnvironment:
     def _has_the_stored_lock(self) -> bool:
         from envbuilder.lockfile.lock_files import open_lock
 
-        assert self.first.lock
-        return lock_to_json(open_lock(self.first, self.first.lock)[1]) == self.record.lock
+        assert self.first_plan.lock
+        return lock_to_json(open_lock(self.first_plan, self.first_plan.lock)[1]) == self.record.lock

@@ -48,6 +48,11 @@ class Session:
         """The flags that describe other machines than this one."""
         return Description.of(self.request)
 
+    @property
+    def is_described(self) -> bool:
+        """Whether the environment is for anything but this machine's own GPUs."""
+        return bool(self.description) or self.inputs.overrides.variant == "cpu"
+
     def dated(self, inputs: PlanInputs, day: date | None) -> PlanInputs:
         """As if `--as-of` gave this day, unless it gives another."""
         if day is None or inputs.overrides.as_of:

@@ -1,18 +1,25 @@
-"""Keeping a later `pip install` or `uv pip install` from replacing torch."""
+"""Keeping a later `pip install` or `uv pip install` from replacing torch.
+
+pip reads the constraints through the environment's own configuration, and uv through a variable
+that activation sets.
+"""
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.environment.record import constraints_path
 from envbuilder.lockfile.model import Lock
-from envbuilder.plan.constraints import ProjectConstraints
-from envbuilder.plan.model import Plan
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
 from envbuilder.util.templating import render
 
+Snippet = Callable[[str, bool], str]
+"""Gives a shell's code for activating (True) or deactivating (False)."""
+
+_PIP_FILE = "pip.ini" if sys.platform == "win32" else "pip.conf"
 # Each shell's activation script in a venv, and the line that opens its `deactivate` function.
 _VENV_SCRIPTS = {
     "sh": ("activate", r"deactivate *\(\) *\{"),
@@ -21,52 +28,67 @@ _VENV_SCRIPTS = {
 }
 
 
-def install_guard(plan: Plan, lock: Lock, prefix: Path) -> None:
-    """pip reads the environment's own configuration. uv reads only a variable."""
-    root = Root(prefix)
-    url = write_constraints(plan, lock, prefix).as_uri()  # Both split a plain path at its spaces.
-    pip_file = "pip.ini" if sys.platform == "win32" else "pip.conf"
-    root.write_text(pip_file, render("guard/pip.conf", url=url))
+def guard_constraints(lock: Lock, catalog: Catalog) -> Iterator[str]:
+    """Yield what holds the torch family, its GPU runtime, its companions and its caps."""
+    for pin in lock.torch:
+        if pin.name in catalog.policy.family:
+            yield f"{pin.name}==={pin.version}"  # `==2.6.0` would admit 2.6.0+cpu.
+        elif catalog.policy.is_runtime(pin.name) and pin.version:
+            yield pin.line()
+    locked = {pin.name for pin in lock.pins}
+    for pair in catalog.pairs_of(lock.build.torch):
+        if pair.package not in locked:
+            yield f"{pair.package}{pair.specifier}"
+    for cap in catalog.caps_of(lock.build.torch, lock.platform):
+        if not cap.when:
+            yield str(cap.requirement)
+
+
+def write_constraints(prefix: Path, lock: Lock, catalog: Catalog) -> Path:
+    text = render("guard/constraints.txt", constraints=guard_constraints(lock, catalog))
+    return Root(prefix).write_text(constraints_path(prefix), text)
+
+
+def install_guard(
+    prefix: Path, hook: Callable[[Root, Snippet], None], variables: Mapping[str, str]
+) -> None:
+    """Point pip and uv at the constraints, and have activation set the variables too."""
+    url, names = _url(prefix), ["UV_CONSTRAINT", "PIP_CONSTRAINT", *variables]
 
     def snippet(shell: str, activating: bool) -> str:
-        names = ["UV_CONSTRAINT", "PIP_CONSTRAINT", *plan.variables]
         return render(
-            f"guard/{shell}", activating=activating, url=url, names=names, variables=plan.variables
+            f"guard/{shell}", activating=activating, url=url, names=names, variables=variables
         )
 
-    if lock.conda:
-        for shell in ("sh", "fish", "ps1", "bat"):
-            for stage in ("activate", "deactivate"):
-                text = snippet(shell, False) + (snippet(shell, True) if stage == "activate" else "")
-                root.write_text(f"etc/conda/{stage}.d/envbuild.{shell}", text)
-        return
-    scripts = prefix / ("Scripts" if sys.platform == "win32" else "bin")
+    Root(prefix).write_text(_PIP_FILE, render("guard/pip.conf", url=url))
+    hook(Root(prefix), snippet)
+
+
+def is_guarded(prefix: Path) -> bool:
+    """Return whether the guard was installed for this very prefix, and not before a move."""
+    file = prefix / _PIP_FILE
+    return file.is_file() and _url(prefix).encode() in file.read_bytes()
+
+
+def write_conda_hooks(root: Root, snippet: Snippet) -> None:
+    for shell in ("sh", "fish", "ps1", "bat"):
+        undo, do = snippet(shell, False), snippet(shell, True)
+        root.write_text(f"etc/conda/activate.d/envbuild.{shell}", undo + do)
+        root.write_text(f"etc/conda/deactivate.d/envbuild.{shell}", undo)
+
+
+def extend_venv_scripts(root: Root, snippet: Snippet) -> None:
+    scripts = root.folder / ("Scripts" if sys.platform == "win32" else "bin")
     for shell, (pattern, opening) in _VENV_SCRIPTS.items():
-        for script in scripts.glob(pattern):
+        for script in list(scripts.glob(pattern)):
             _extend(root, script, opening, snippet(shell, False), snippet(shell, True))
     for name, activating in (("activate.bat", True), ("deactivate.bat", False)):
         if (scripts / name).exists():
             _extend(root, scripts / name, None, "", snippet("bat", activating))
 
 
-def write_constraints(plan: Plan, lock: Lock, prefix: Path) -> Path:
-    text = render("guard/constraints.txt", constraints=guard_constraints(plan, lock))
-    return Root(prefix).write_text(constraints_path(prefix), text)
-
-
-def guard_constraints(plan: Plan, lock: Lock) -> Iterator[str]:
-    policy = plan.inputs.catalog.policy
-    for pin in lock.torch:
-        if pin.name in policy.family:
-            yield f"{pin.name}==={pin.version}"  # `==2.6.0` would admit 2.6.0+cpu.
-        elif policy.is_runtime(pin.name) and pin.version:
-            yield pin.line()
-    locked = {pin.name for pin in lock.pins}
-    for pair in plan.inputs.catalog.pairs_of(plan.build.torch):
-        if pair.package not in locked:
-            yield f"{pair.package}{pair.specifier}"
-    caps = ProjectConstraints(plan.inputs).caps(plan.build.torch)
-    yield from (str(cap.requirement) for cap in caps if not cap.when)
+def _url(prefix: Path) -> str:
+    return constraints_path(prefix).as_uri()  # Both tools split a plain path at its spaces.
 
 
 def _extend(root: Root, script: Path, opening: str | None, undo: str, do: str) -> None:

@@ -21,18 +21,25 @@ class Handover:
         self._root, self._old, self._saved = new, old, saved
 
     def run(self) -> None:
+        """Move all that can be moved, and then raise the first failure, if there was one."""
         found = find_user_files(self._old, [path.name for path in self._old.iterdir()])
         for kind, name in _LISTS.items():
             lines = [f"{_requirement_line(p)}\n" for p in found.packages if p.kind == kind]
             if lines and not (self._saved / name).exists():
                 listing = self._root.write_text(self._old.with_name(name), "".join(lines))
                 self._root.move(listing, self._saved / name)
-        for path in found.kept:
-            self._carry_over(path)
         # The packages' own lists go last, since they name the rest if this is cut short.
         package_files = sorted(found.package_files, key=_is_listing)
-        for path in found.displaced + package_files:
-            self._save(path)
+        steps = [(self._carry_over, path) for path in found.kept]
+        steps += [(self._save, path) for path in found.displaced + package_files]
+        failures = []
+        for step, path in steps:
+            try:
+                step(path)
+            except OSError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
 
     def _carry_over(self, path: Path) -> None:
         """Give the file its place again, or save it if the new environment has taken that."""
@@ -57,7 +64,7 @@ def _requirement_line(package: Distribution) -> str:
     if package.kind == "conda":
         return f"{package.name}={package.version}"
     try:
-        origin = json.loads(package.listing.with_name("direct_url.json").read_bytes())
+        origin = json.loads(package.metadata("direct_url.json"))
         url = redact(origin["url"])
         if origin.get("dir_info", {}).get("editable"):
             return f"-e {url}"
@@ -65,7 +72,7 @@ def _requirement_line(package: Distribution) -> str:
             url = f"{repository['vcs']}+{url}@{repository['commit_id']}"
         if folder := origin.get("subdirectory"):
             url += f"#subdirectory={folder}"
-    except (AttributeError, KeyError, OSError, TypeError, ValueError):
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
         return f"{package.name}=={package.version}"
     return f"{package.name} @ {url}"
 
@@ -82,4 +89,4 @@ def _is_same(old: Path, new: Path) -> bool:
     """Return whether two files or links say the same, as those that a package generates do."""
     if old.is_symlink() or new.is_symlink():
         return old.is_symlink() and new.is_symlink() and old.readlink() == new.readlink()
-    return filecmp.cmp(old, new, shallow=False)
+    return old.samefile(new) or filecmp.cmp(old, new, shallow=False)

@@ -6,8 +6,13 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+import msgspec
+from typing_extensions import NotRequired, TypedDict
+
 from envbuilder import __version__
+from envbuilder.config.request import Request
 from envbuilder.environment.fingerprints import digest
+from envbuilder.install.installed import FOLDER as FOLDER
 from envbuilder.lockfile.model import Lock, Pin
 from envbuilder.machine.file import machine_from_json
 from envbuilder.machine.model import Machine
@@ -16,28 +21,31 @@ from envbuilder.project.model import Smoke
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError, redact
 from envbuilder.util.files import check_format, read_json
-from envbuilder.util.shapes import SYSTEM_TEXT, VARIABLE_NAME, Either, Table, shaped
+from envbuilder.util.schema import SYSTEM_TEXT, SystemText
 from envbuilder.verify.report import ReportDocument
 
-FOLDER = ".envbuild"
 FORMAT = 1
 _REMEDY = "Build the environment again with `envbuild create`."
-_VARIABLES = Table(VARIABLE_NAME, SYSTEM_TEXT)
-_SHAPE = {
-    "schema": int,
-    "plan": {"machines": [dict], "torch": {"variant": str}, "variables": _VARIABLES},
-    "described": bool,
-    "lock": dict,
-    "smoke": Either(None, {"name": SYSTEM_TEXT, "code": SYSTEM_TEXT, "variables": _VARIABLES}),
-    "source": Either(None, SYSTEM_TEXT),
-    "modules": [SYSTEM_TEXT],
-    "report": dict,
-    "fingerprints?": dict,
-}
 
 
 class DamagedRecordError(InputError):
     pass
+
+
+class PinDocument(TypedDict):
+    name: str
+    version: str
+    sha256: list[str]
+    url: NotRequired[str]
+    editable: NotRequired[bool]
+
+
+class LockDocument(TypedDict):
+    platform: str
+    python: str
+    torch: list[PinDocument]
+    project: list[PinDocument]
+    conda: list[dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -46,26 +54,43 @@ class Fingerprints:
     first_choice: str = ""
     """The planner's at the time, which may have given way to another build."""
     packages: dict[str, str] = field(default_factory=dict)
-    """As they were installed."""
+    """Of each package's files, as they were installed."""
+    frame: dict[str, str] = field(default_factory=dict)
+    """Of the files that no package lists, such as the activation scripts."""
+    extensions: str = ""
+    """Of what the extensions were compiled from and for."""
     check: str = ""
     """Of the machine, the GPUs and the packages that the report is about."""
 
 
 @dataclass(frozen=True)
 class Record:
+    """Its fields are the keys of `record.json`."""
+
     plan: PlanDocument
-    lock: dict[str, Any]
-    report: ReportDocument
-    machines: tuple[Machine, ...] = ()
-    """Those that it was built for, when they were described and not detected."""
-    smoke: Smoke | None = None
-    source: Path | None = None
-    modules: tuple[str, ...] = ()
+    described: bool
+    """Whether the plan's machines were described, and not detected."""
+    lock: LockDocument
+    smoke: Smoke | None
+    source: Path | None
+    modules: tuple[SystemText, ...]
     """Those of the extensions that were built."""
+    report: ReportDocument
     verified_at: str = ""
     fingerprints: Fingerprints = field(default_factory=Fingerprints)
+    request: Request | None = None
+    """What was asked for, without credentials. envbuild 0.1.0 did not record it."""
+    requested_in: Path | None = None
+    """The folder that the request's paths are relative to."""
+
+    @property
+    def machines(self) -> tuple[Machine, ...]:
+        """Those that it was built for, if they were described."""
+        described = self.plan["machines"] if self.described else ()
+        return tuple(machine_from_json(machine, "the record") for machine in described)
 
     def verified(self, report: ReportDocument, check: str) -> "Record":
+        """Return a copy with the report of a verification that has just been made."""
         now = datetime.now(timezone.utc).isoformat(timespec="seconds")
         fingerprints = replace(self.fingerprints, check=check)
         return replace(self, report=report, verified_at=now, fingerprints=fingerprints)
@@ -75,46 +100,44 @@ def record_path(prefix: Path) -> Path:
     return prefix / FOLDER / "record.json"
 
 
+def lock_folder(prefix: Path) -> Path:
+    """Return where the environment keeps its own lock."""
+    return prefix / FOLDER / "lock"
+
+
 def constraints_path(prefix: Path) -> Path:
     """Return the guard's file. Without it, pip and uv refuse to install anything."""
     return prefix / FOLDER / "constraints.txt"
 
 
-def lock_to_json(lock: Lock) -> dict[str, Any]:
-    def entry(pin: Pin) -> dict[str, Any]:
-        where = {"url": redact(pin.url), "editable": pin.editable} if pin.url else {}
-        return {"name": pin.name, "version": pin.version, "sha256": list(pin.hashes), **where}
+def lock_to_json(lock: Lock) -> LockDocument:
+    def entry(pin: Pin) -> PinDocument:
+        document = PinDocument(name=pin.name, version=pin.version, sha256=list(pin.hashes))
+        if pin.url:
+            document.update({"url": redact(pin.url), "editable": pin.editable})
+        return document
 
-    conda = lock.conda.packages if lock.conda else ()
     return {
         "platform": lock.platform,
         "python": lock.python,
         "torch": list(map(entry, lock.torch)),
         "project": list(map(entry, lock.project)),
-        "conda": [{"name": p.name, "version": p.version, "md5": p.md5} for p in conda],
+        "conda": [
+            {"name": p.name, "version": p.version, "md5": p.md5} for p in lock.conda_packages
+        ],
     }
 
 
 def write_record(prefix: Path, record: Record) -> None:
-    smoke = record.smoke
-    document = {
-        "schema": FORMAT,
-        "envbuild": __version__,
-        "plan": record.plan,
-        "described": bool(record.machines),
-        "lock": record.lock,
-        "smoke": smoke and {**vars(smoke), "variables": dict(smoke.variables)},
-        "source": record.source and str(record.source),
-        "modules": list(record.modules),
-        "report": record.report,
-        "verified_at": record.verified_at,
-        "fingerprints": vars(record.fingerprints),
-    }
+    document = {"schema": FORMAT, "envbuild": __version__}
+    document |= msgspec.to_builtins(record, enc_hook=str)
+    document["request"] = _without_credentials(document["request"])
     document["digest"] = digest(document)
     Root(prefix).write_text(record_path(prefix), json.dumps(document, indent=2) + "\n")
 
 
 def read_record(prefix: Path) -> Record | None:
+    """Return the record, or None if there is none. Raise if it is damaged, or from the future."""
     path = record_path(prefix)
     if not path.exists():
         return None
@@ -122,30 +145,28 @@ def read_record(prefix: Path) -> Record | None:
         document = read_json(path, _REMEDY)
     except InputError as error:
         raise DamagedRecordError(error.message, _REMEDY) from error
-    if type(document.get("schema")) is int:
-        check_format(path, document["schema"], FORMAT, _REMEDY)
+    if type(document.get("schema")) is not int:
+        raise DamagedRecordError(f"{path} is damaged: it states no format version.", _REMEDY)
+    check_format(path, document["schema"], FORMAT, _REMEDY)
+    if document.pop("digest", None) != digest(document):
+        document.pop("fingerprints", None)  # A record that was edited vouches for nothing.
     try:
-        return _from_json(shaped(document, _SHAPE))
-    except ValueError as error:
+        record = msgspec.convert(document, Record, dec_hook=_path)
+        _ = record.machines  # They are checked as they are read.
+    except (InputError, ValueError) as error:
         raise DamagedRecordError(f"{path} is damaged: {error}.", _REMEDY) from error
+    return record
 
 
-def _from_json(document: dict[str, Any]) -> Record:
-    plan, smoke = document["plan"], document["smoke"]
-    # A record that was edited or damaged vouches for nothing.
-    untouched = document.pop("digest", None) == digest(document)
-    fingerprints = document.get("fingerprints", {}) if untouched else {}
-    described = plan["machines"] if document["described"] else ()
-    return Record(
-        plan=plan,
-        lock=document["lock"],
-        report=document["report"],
-        machines=tuple(machine_from_json(machine, "the record") for machine in described),
-        smoke=smoke and Smoke(smoke["name"], smoke["code"], smoke["variables"]),
-        source=Path(document["source"]) if document["source"] else None,
-        modules=tuple(document["modules"]),
-        verified_at=str(document.get("verified_at", "")),
-        fingerprints=Fingerprints(
-            **{name: fingerprints[name] for name in vars(Fingerprints()) if name in fingerprints}
-        ),
-    )
+def _path(_kind: type, value: object) -> Path:
+    if not isinstance(value, str) or not SYSTEM_TEXT.fullmatch(value):
+        raise ValueError("Expected a path")
+    return Path(value)
+
+
+def _without_credentials(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_credentials(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_without_credentials, value))
+    return redact(value, variables=True) if isinstance(value, str) else value

@@ -1,40 +1,25 @@
 """Telling what envbuild put into an environment from what its user has put there since.
 
-A file is envbuild's if a package that it installed lists the file, and it has not been modified
-after the build. The build ended when its lock was saved.
+A package is envbuild's if the record has it, and so are the files that it lists, unless their
+content has changed. The record also has digests of the few files that no package lists.
 """
 
-import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envbuilder.environment.record import FOLDER, read_record
-from envbuilder.install.installed import (
-    SITE_PACKAGES,
-    Distribution,
-    read_distributions,
-    site_folders,
-)
+from envbuilder.environment import fingerprints
+from envbuilder.environment.record import FOLDER, Fingerprints, lock_folder, read_record
+from envbuilder.install.installed import Distribution, read_distributions, site_folders
 from envbuilder.lockfile.manifest import FILES, NAME
 from envbuilder.util.errors import InputError
 
-# What makes up an empty environment and its guard, which no package lists.
-_FRAME = (
-    *("pyvenv.cfg", "pip.conf", "pip.ini", "lib64", ".gitignore", "CACHEDIR.TAG"),
-    *("bin/python", "bin/python3", "bin/python3.?", "bin/python3.??", "bin/?thon"),
-    *("Scripts/python.exe", "Scripts/pythonw.exe"),
-    *(
-        f"{scripts}/{name}"
-        for scripts in ("bin", "Scripts")
-        for name in ("activate", "[Aa]ctivate.*", "activate_this.py", "deactivate.bat", "pydoc.bat")
-    ),
-    *(f"{SITE_PACKAGES}/_virtualenv.*", "etc/conda/*activate.d/envbuild.*"),
-    *(f"{FOLDER}/constraints.txt", f"{FOLDER}/lock/*"),
-)
 # The tools go on writing to these.
-_BOOKKEEPING = (".lock", f"{FOLDER}/record.json", "conda-meta/history", "conda-meta/created_at")
+_BOOKKEEPING = (
+    *(".lock", "conda-meta/history", "conda-meta/created_at", f"{FOLDER}/record.json"),
+    *(f"{FOLDER}/lock/{name}" for name in (NAME, *FILES)),
+)
 
 
 @dataclass
@@ -52,9 +37,10 @@ class UserFiles:
 
 def find_user_files(prefix: Path, entries: Iterable[str]) -> UserFiles:
     """Find what is the user's in these top-level entries of the environment."""
-    finder = _Finder(prefix.absolute())
+    prefix = Path(os.path.realpath(prefix))
+    finder = _Finder(prefix)
     for name in sorted(entries):
-        finder.visit(f"{prefix.absolute()}{os.sep}{name}")
+        finder.visit(f"{prefix}{os.sep}{name}")
     return finder.found
 
 
@@ -64,12 +50,16 @@ class _Finder:
     def __init__(self, prefix: Path) -> None:
         self.found = UserFiles()
         self._prefix = prefix
-        self._installed: dict[str, float] = {}  # With the time after which a change is an edit.
+        self._installed = {str(prefix / name) for name in _BOOKKEEPING}
+        self._edited: set[str] = set()
         self._by_hand: set[str] = set()
-        self._read_listings()
-        self._shared_folders = _parents(self._installed)
+        recorded = _recorded(prefix)
+        self._sort_frame(recorded)
+        self._sort_packages(recorded)
+        self._shared_folders = _parents(self._installed | self._edited)
         self._folders_by_hand = _parents(self._by_hand)
         places = (*site_folders(prefix), prefix / "conda-meta")
+        self._shared_folders |= _parents(f"{place}{os.sep}" for place in places)
         self._package_places = tuple(f"{place}{os.sep}" for place in places)
 
     def visit(self, path: str) -> None:
@@ -86,46 +76,64 @@ class _Finder:
         elif path in self._by_hand or path in self._folders_by_hand:
             self._add(self.found.package_files, path)
         elif path in self._installed:
-            if _modified(path) > self._installed[path]:
-                self._add(self.found.displaced, path)
+            return
+        elif path in self._edited or (among_packages and not _is_leftover(path)):
+            self._add(self.found.displaced, path)
         elif not among_packages:
             self._add(self.found.kept, path)
-        elif not _is_only_bytecode(path):
-            self._add(self.found.displaced, path)
 
     def _add(self, paths: list[Path], path: str) -> None:
         paths.append(Path(path).relative_to(self._prefix))
 
-    def _read_listings(self) -> None:
+    def _sort_frame(self, recorded: Fingerprints) -> None:
         prefix = self._prefix
-        built_at = max(_modified(prefix / FOLDER / "lock" / name) for name in (NAME, *FILES))
-        for pattern in _FRAME:
-            self._installed |= {str(path): built_at for path in prefix.glob(pattern)}
-        recorded = _recorded_packages(prefix)
-        for package in read_distributions(prefix):
-            paths = [str(package.listing), *(file.path for file in package.files)]
-            installed_at = _modified(package.listing)
-            if installed_at <= built_at or _is_reinstalled(package, recorded):
-                self._installed |= dict.fromkeys(paths, max(built_at, installed_at))
+        # A record from envbuild 0.1.0 has no such digests. Its build ended with saving the lock.
+        built_at = max(_modified(lock_folder(prefix) / name) for name in (NAME, *FILES))
+        for name, digest in fingerprints.of_frame(prefix).items():
+            if recorded.frame:
+                is_ours = recorded.frame.get(name) == digest
+            else:
+                is_ours = _modified(prefix / name) <= built_at
+            (self._installed if is_ours else self._edited).add(str(prefix / name))
+
+    def _sort_packages(self, recorded: Fingerprints) -> None:
+        unhashed: set[str] = set()
+        for package in read_distributions(self._prefix):
+            fingerprint = recorded.packages.get(package.key)
+            if fingerprint == fingerprints.of_package(package):
+                self._installed.update(package.paths)
+            elif fingerprint and not package.metadata("direct_url.json"):
+                unhashed.update(package.paths)
+                for file in package.files:
+                    if file.sha256:
+                        (self._installed if file.has_its_hash() else self._edited).add(file.path)
             else:
                 self.found.packages.append(package)
-                self._by_hand.update(paths)
-        self._installed |= {str(prefix / name): float("inf") for name in _BOOKKEEPING}
+                self._by_hand.update(package.paths)
+        self._installed |= unhashed - self._edited
 
 
-def _recorded_packages(prefix: Path) -> set[str]:
-    with contextlib.suppress(InputError):
-        if record := read_record(prefix):
-            return set(record.fingerprints.packages)
-    return set()
+def _recorded(prefix: Path) -> Fingerprints:
+    """Return the record's fingerprints. Without them, every package counts as the user's."""
+    try:
+        record = read_record(prefix)
+    except InputError:
+        record = None
+    return record.fingerprints if record else Fingerprints()
 
 
-def _is_reinstalled(package: Distribution, recorded: set[str]) -> bool:
-    """Return whether it is the very release that envbuild installed, from an index again."""
-    if package.kind == "conda":
-        return package.listing.stem in recorded
-    info = package.listing.parent
-    return info.stem in recorded and not (info / "direct_url.json").exists()
+def links_in(path: Path) -> Iterator[Path]:
+    """Yield the path if it is a link, and otherwise the links below it."""
+    return filter(Path.is_symlink, files_in(path))
+
+
+def files_in(path: Path) -> Iterator[Path]:
+    """Yield the path if it is no folder, and otherwise the files and links below it."""
+    names = _names_in(str(path))
+    if names is None and os.path.lexists(path):
+        yield path
+    for name in names or ():
+        yield from files_in(path / name)
 
 
 def _parents(paths: Iterable[str]) -> set[str]:
@@ -144,15 +152,16 @@ def _names_in(path: str) -> list[str] | None:
         return None
 
 
-def _is_only_bytecode(path: str) -> bool:
-    """Return whether it is a folder such as uninstalling leaves."""
-    if _names_in(path) is None:
-        return False
-    return all(name.endswith(".pyc") for _, _, names in os.walk(path) for name in names)
+def _is_leftover(path: str) -> bool:
+    """Return whether it is a folder with nothing but bytecode caches, as uninstalling leaves."""
+    names = _names_in(path)
+    return names is not None and all(
+        name == "__pycache__" or _is_leftover(f"{path}{os.sep}{name}") for name in names
+    )
 
 
-def _modified(path: Path | str) -> int:
+def _modified(path: Path) -> int:
     try:
-        return os.lstat(path).st_mtime_ns
+        return path.lstat().st_mtime_ns
     except OSError:
         return 0

@@ -29,7 +29,7 @@ def assemble(plan: Plan, lock: Lock, python: Sequence[str], options: ImageOption
     root = str(PurePosixPath(options.root or f"/opt/envbuild/{name}"))
     texts = {
         "bootstrap.sh": _bootstrap(plan, lock, name, root),
-        **{f"lock/{file}": text for file, text in render_folder(plan, lock).items()},
+        **{f"lock/{file}": text for file, text in render_folder(lock, plan.inputs.catalog).items()},
         "system/packages.txt": _system_packages(lock),
         "python/packages.txt": "".join(f"{line}\n" for line in python),
         "python/rattler.txt": _read(DATA / "rattler.txt"),
@@ -85,7 +85,7 @@ def _guard(plan: Plan, lock: Lock, root: str) -> dict[str, str]:
     names = ["UV_CONSTRAINT", "PIP_CONSTRAINT", *variables]
     return {
         "guard/constraints.txt": render(
-            "guard/constraints.txt", constraints=guard_constraints(plan, lock)
+            "guard/constraints.txt", constraints=guard_constraints(lock, plan.inputs.catalog)
         ),
         "guard/pip.conf": render("guard/pip.conf", url=url),
         **{

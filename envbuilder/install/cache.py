@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from filelock import Timeout
 
-from envbuilder.environment.record import FOLDER
+from envbuilder.install.installed import FOLDER
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError, InstallError
 

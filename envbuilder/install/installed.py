@@ -1,6 +1,8 @@
 """The packages in an environment, and the files that each of them lists."""
 
+import base64
 import csv
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -12,6 +14,8 @@ from packaging.utils import canonicalize_name
 
 from envbuilder.util.shapes import SYSTEM_TEXT
 
+FOLDER = ".envbuild"
+"""Where envbuild keeps its own files in an environment."""
 SITE_PACKAGES = "Lib/site-packages" if os.name == "nt" else "lib/python3*/site-packages"
 
 
@@ -19,6 +23,23 @@ class ListedFile(NamedTuple):
     path: str
     """Absolute, and text, since pathlib is slow for 30,000 files. It may be anywhere, or gone."""
     size: int | None
+    name: str
+    """As the list has it."""
+    sha256: str
+    """In hexadecimal or in base64, as the list has it. Empty if it has none."""
+
+    def has_its_hash(self) -> bool:
+        if not os.path.isfile(self.path):  # noqa: PTH113 - never raises
+            return False
+        digest = hashlib.sha256()
+        try:
+            with Path(self.path).open("rb") as file:
+                while chunk := file.read(2**20):
+                    digest.update(chunk)
+        except OSError:
+            return False
+        encoded = base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
+        return self.sha256 in (digest.hexdigest(), encoded)
 
 
 @dataclass(frozen=True)
@@ -33,6 +54,16 @@ class Distribution:
     files: tuple[ListedFile, ...]
     depends: tuple[str, ...] = ()
     """A conda package's dependencies, as conda writes them."""
+
+    @property
+    def key(self) -> str:
+        """Its name and version as the installer writes them, which no other package here has."""
+        return self.listing.stem if self.kind == "conda" else self.listing.parent.stem
+
+    @property
+    def paths(self) -> list[str]:
+        """Those of all its files, the list itself included."""
+        return [str(self.listing), *(file.path for file in self.files)]
 
     def metadata(self, name: str) -> str:
         """Return the text of a file in a wheel's `.dist-info` folder, or an empty one."""
@@ -51,6 +82,11 @@ def read_distributions(prefix: Path) -> list[Distribution]:
     for site in site_folders(prefix):
         found += _wheels(site)
     return [*found, *_conda_packages(prefix)]
+
+
+def wheel_names(prefix: Path) -> set[str]:
+    """Return the names of the Python packages that are installed, by whichever installer."""
+    return {name for site in site_folders(prefix) for name in versions_in(site)}
 
 
 def read_site(site: Path) -> list[Distribution]:
@@ -103,18 +139,25 @@ def _wheel_files(info: Path) -> Iterator[ListedFile]:
     for row in rows:
         if len(row) == 3 and row[0] and "\0" not in row[0]:
             is_size = row[2].isascii() and row[2].isdecimal() and len(row[2]) < 20
-            yield ListedFile(_joined(site, row[0]), int(row[2]) if is_size else None)
+            sha256 = row[1][7:] if row[1].startswith("sha256=") else ""
+            yield ListedFile(
+                _joined(site, row[0]), int(row[2]) if is_size else None, row[0], sha256
+            )
 
 
 def _conda_files(document: Any, prefix: Path) -> Iterator[ListedFile]:
     details = document.get("paths_data", {}).get("paths", ())
-    sizes = {entry["_path"]: entry.get("size_in_bytes") for entry in details}
+    entries = {entry["_path"]: entry for entry in details}
     folder = f"{os.path.normpath(prefix)}{os.sep}"
     for name in document["files"]:
         if not isinstance(name, str) or not SYSTEM_TEXT.fullmatch(name):
             continue
-        size = sizes.get(name)
-        yield ListedFile(_joined(folder, name), size if isinstance(size, int) else None)
+        entry = entries.get(name, {})
+        size = entry.get("size_in_bytes")
+        sha256 = entry.get("sha256_in_prefix") if entry.get("path_type") != "softlink" else None
+        yield ListedFile(
+            _joined(folder, name), size if isinstance(size, int) else None, name, str(sha256 or "")
+        )
 
 
 def _joined(folder: str, name: str) -> str:

@@ -5,127 +5,127 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib import metadata
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
-from envbuilder.environment.record import FOLDER
-from envbuilder.install import toolchain
 from envbuilder.install.bytecode import Bytecode
-from envbuilder.install.installed import SITE_PACKAGES
-from envbuilder.lockfile import lock_files
+from envbuilder.install.installed import Distribution, read_distributions
+from envbuilder.install.permissions import apply_umask
+from envbuilder.install.toolchain import Toolchain
+from envbuilder.lockfile.lock_files import EXTENSIONS, PROJECT, SOURCES, TORCH, requirement_files
 from envbuilder.lockfile.model import Lock, Pin
-from envbuilder.plan.model import Plan
-from envbuilder.project.model import Link
-from envbuilder.resolve.specs import torch_links
-from envbuilder.tools.installers import Installer
+from envbuilder.machine.model import Gpu
+from envbuilder.resolve.locking import leaving_sources_clean
+from envbuilder.tools.toolbox import Toolbox
 from envbuilder.util.containment import Root
-from envbuilder.util.progress import Progress
 from envbuilder.util.templating import render
 from envbuilder.util.threads import Threads
 
 _EXACT = ("--no-deps", "--require-hashes")
 _CODE, _RUNTIME = "torch-code.txt", "torch-runtime.txt"
 _NOT_CODE = ("test", "tests", "docs", "examples", "benchmarks", "tools", "scripts", "csrc")
+_COMPILED = re.compile(r"(\w+)\.(cpython-.*\.so|cp3.*\.pyd)")
 
 
-def save_lock(plan: Plan, lock: Lock, prefix: Path) -> None:
-    for name, text in lock_files.render_folder(plan, lock).items():
-        Root(prefix).write_text(prefix / FOLDER / "lock" / name, text)
-
-
-def is_cached(plan: Plan, lock: Lock, python: Path, installer: Installer) -> bool:
-    """Whether the torch phase, which is nearly all of the size, is in the cache."""
-    with _written(plan, lock) as files:
-        options = [*_EXACT, f"--requirement={lock_files.TORCH}"]
-        return installer.is_cached(python, options, files, _links(plan, lock))
-
-
-def install_lock(
-    plan: Plan,
-    lock: Lock,
-    prefix: Path,
-    installer: Installer,
-    bytecode: Bytecode,
-    progress: Progress,
+def install_packages(
+    lock: Lock, python: Path, prefix: Path, tools: Toolbox, gpus: Sequence[Gpu]
 ) -> None:
-    """Everything downloads at once. torch's code goes in first, and is compiled meanwhile."""
-    policy, python, links = plan.inputs.catalog.policy, bytecode.python, _links(plan, lock)
-    with _written(plan, lock) as files, Threads() as threads:
-
-        def install(name: str, *options: str, variables: Mapping[str, str] | None = None) -> None:
-            arguments = [*options, f"--requirement={name}"]
-            installer.install(python, arguments, files, links, variables or {})
-
-        def fetch(name: str) -> None:
-            # Nothing is built yet: a source release may want to import torch.
-            wheels = [*_EXACT, "--only-binary=:all:", f"--requirement={name}"]
-            installer.fetch(python, wheels, files, links)
-
-        has_runtime = (files / _RUNTIME).exists()
-        runtime = [threads.start(fetch, _RUNTIME)] if has_runtime else []
-        project = [threads.start(fetch, lock_files.PROJECT)]
-        with progress.step(f"Installing torch {plan.build}{_amount(lock.torch)}"):
-            install(_CODE, *_EXACT)
-            compiling = threads.start(bytecode.restore, policy.family)
-            wait(runtime)
-            if has_runtime:
-                install(_RUNTIME, *_EXACT)
-        with progress.step(f"Installing the project's packages{_amount(lock.project)}"):
-            wait(project)
-            if any(pin.hashes for pin in lock.project):
-                install(lock_files.PROJECT, *_EXACT, f"--constraint={lock_files.TORCH}")
-            if (files / lock_files.SOURCES).exists():
-                # Or uv would take a local folder's wheel from its cache, whatever has been edited.
-                install(lock_files.SOURCES, "--no-deps", "--force-reinstall")
-            wait([compiling])
-        if not plan.extensions:
-            return
-        # What an extension needs is known only now, and may add to the lock but not change it.
-        held = [f"{name}=={d.version}" for name, d in installed_distributions(prefix).items()]
-        Root(files).write_text("held.txt", render("spec/requirements.in", requirements=held))
-        variables = toolchain.build_variables(plan, prefix, files)
-        # A cached wheel may have been compiled against another torch, or for another GPU.
-        options = ("--no-build-isolation", "--no-cache-dir", "--constraint=held.txt")
-        with progress.step(f"Building {', '.join(d.name for d in plan.extensions)}"):
-            install(lock_files.EXTENSIONS, *options, variables=variables)
+    """Install every wheel and source of the lock into the Python. Extensions are for the `gpus`."""
+    urls = [pin.url for pin in (*lock.pins, *(extension.pin for extension in lock.extensions))]
+    with leaving_sources_clean(urls), _written(lock, tools) as files:
+        phases = _Phases(lock, python, tools, files)
+        phases.install_locked()
+        if lock.extensions:
+            phases.build_extensions(prefix, gpus)
+    apply_umask(prefix)
 
 
-def extension_modules(plan: Plan, prefix: Path) -> tuple[str, ...]:
-    """The modules to import to show that the extensions load: their packages and compiled parts."""
-    distributions = installed_distributions(prefix)
+def is_cached(lock: Lock, python: Path, tools: Toolbox) -> bool:
+    """Return whether the torch phase, which is nearly all of the size, is in the cache."""
+    with _written(lock, tools) as files:
+        options = [*_EXACT, f"--requirement={TORCH}"]
+        return tools.installer.is_cached(python, options, files.folder, lock.all_links)
+
+
+def extension_modules(lock: Lock, prefix: Path) -> tuple[str, ...]:
+    """Return the modules to import to show that the extensions load."""
+    wheels = _wheels(prefix) if lock.extensions else {}
     modules: list[str] = []
-    for dependency in plan.extensions:
-        distribution = distributions.get(dependency.name)
-        if distribution is None:
-            continue
-        files = [file for file in distribution.files or () if ".." not in file.parts]
-        tops = (distribution.read_text("top_level.txt") or "").split()
-        tops = tops or [f.parts[0] for f in files if f.parts[1:] == ("__init__.py",)]
-        compiled = [f for f in files if re.search(r"\.(cpython-.*\.so|cp3.*\.pyd)$", f.name)]
-        modules += [name for name in tops if name.isidentifier() and name not in _NOT_CODE]
-        modules += [file.name.partition(".")[0] for file in compiled if len(file.parts) == 1]
+    for extension in lock.extensions:
+        if package := wheels.get(extension.pin.name):
+            files = [file.name.split("/") for file in package.files]
+            tops = package.metadata("top_level.txt").split()
+            tops = tops or [parts[0] for parts in files if parts[1:] == ["__init__.py"]]
+            modules += [name for name in tops if name.isidentifier() and name not in _NOT_CODE]
+            compiled = (_COMPILED.fullmatch(file.name) for file in package.files)
+            modules += [match[1] for match in compiled if match]
     return tuple(dict.fromkeys(modules))
 
 
-def without_installed(lock: Lock, prefix: Path) -> Lock:
-    """Leave to conda whatever it has installed, under whichever name conda knows it."""
-    installed = installed_distributions(prefix)
-    return replace(
-        lock,
-        torch=tuple(pin for pin in lock.torch if pin.name not in installed),
-        project=tuple(pin for pin in lock.project if pin.name not in installed),
-    )
+class _Phases:
+    def __init__(self, lock: Lock, python: Path, tools: Toolbox, files: Root) -> None:
+        self._lock, self._python, self._tools, self._files = lock, python, tools, files
+
+    def install_locked(self) -> None:
+        """Download everything at once. torch's code goes in first, and is compiled meanwhile."""
+        lock, tools = self._lock, self._tools
+        bytecode = Bytecode(self._python, tools.settings.cache_dir)
+        with Threads() as threads:
+            runtime = threads.start(self._fetch, _RUNTIME)
+            project = threads.start(self._fetch, PROJECT)
+            pending = [project]
+            if lock.torch:
+                has_torch = any(pin.name == "torch" for pin in lock.torch)
+                what = f"torch {lock.build}" if has_torch else "what torch needs"
+                with tools.progress.step(f"Installing {what}{_amount(lock.torch)}"):
+                    self._install(_CODE, *_EXACT)
+                    pending.append(threads.start(bytecode.restore, tools.catalog.policy.family))
+                    wait([runtime])
+                    self._install(_RUNTIME, *_EXACT)
+            with tools.progress.step(f"Installing the project's packages{_amount(lock.project)}"):
+                wait([project])
+                held = [f"--constraint={TORCH}"] if self._has(TORCH) else []
+                self._install(PROJECT, *_EXACT, *held)
+                # Or uv would take a local folder's wheel from its cache, whatever has been edited.
+                self._install(SOURCES, "--no-deps", "--force-reinstall")
+                wait(pending)
+
+    def build_extensions(self, prefix: Path, gpus: Sequence[Gpu]) -> None:
+        lock, tools = self._lock, self._tools
+        # What an extension needs is known only now, and may add to the lock but not change it.
+        names = [extension.pin.name for extension in lock.extensions]
+        held = [f"{name}=={p.version}" for name, p in _wheels(prefix).items() if name not in names]
+        self._files.write_text("held.txt", render("spec/requirements.in", requirements=held))
+        variables = Toolchain.of(lock, gpus, tools.catalog).build_variables(prefix, self._files)
+        # A cached wheel may have been compiled against another torch, or for another GPU.
+        options = ("--no-build-isolation", "--no-cache-dir", "--constraint=held.txt")
+        with tools.progress.step(f"Building {', '.join(names)}"):
+            self._install(EXTENSIONS, *options, variables=variables)
+
+    def _has(self, file: str) -> bool:
+        return (self._files.folder / file).exists()
+
+    def _install(
+        self, file: str, *options: str, variables: Mapping[str, str] | None = None
+    ) -> None:
+        if self._has(file):
+            arguments = [*options, f"--requirement={file}"]
+            self._tools.installer.install(
+                self._python, arguments, self._files.folder, self._lock.all_links, variables or {}
+            )
+
+    def _fetch(self, file: str) -> None:
+        if self._has(file):
+            # Nothing is built yet: a source release may want to import torch.
+            wheels = [*_EXACT, "--only-binary=:all:", f"--requirement={file}"]
+            self._tools.installer.fetch(
+                self._python, wheels, self._files.folder, self._lock.all_links
+            )
 
 
-def installed_distributions(prefix: Path) -> dict[str, metadata.Distribution]:
-    found = metadata.distributions(path=list(map(str, prefix.glob(SITE_PACKAGES))))
-    return {canonicalize_name(d.metadata["Name"]): d for d in found if "Name" in d.metadata}
-
-
-def _links(plan: Plan, lock: Lock) -> tuple[Link, ...]:
-    return plan.project.links + torch_links(plan, lock.torch_pages)
+def _wheels(prefix: Path) -> dict[str, Distribution]:
+    return {
+        package.name: package for package in read_distributions(prefix) if package.kind == "wheel"
+    }
 
 
 def _amount(pins: Sequence[Pin]) -> str:
@@ -135,15 +135,15 @@ def _amount(pins: Sequence[Pin]) -> str:
 
 
 @contextmanager
-def _written(plan: Plan, lock: Lock) -> Iterator[Path]:
-    """In a private folder, since these copies keep any credentials in their URLs."""
+def _written(lock: Lock, tools: Toolbox) -> Iterator[Root]:
+    """Write the requirements files to a private folder, since their URLs hold credentials."""
+    texts = requirement_files(lock)
+    is_runtime = tools.catalog.policy.is_runtime
+    for name, wanted in ((_CODE, False), (_RUNTIME, True)):
+        part = replace(lock, torch=tuple(p for p in lock.torch if is_runtime(p.name) == wanted))
+        if text := requirement_files(part).get(TORCH):
+            texts[name] = text
     with Root.temporary() as private:
-        texts = lock_files.requirement_files(plan, lock, stored=False)
-        is_runtime = plan.inputs.catalog.policy.is_runtime
-        for name, wanted in ((_CODE, False), (_RUNTIME, True)):
-            part = replace(lock, torch=tuple(p for p in lock.torch if is_runtime(p.name) == wanted))
-            if text := lock_files.requirement_files(plan, part, stored=False).get(lock_files.TORCH):
-                texts[name] = text
         for name, text in texts.items():
             private.write_text(name, text)
-        yield private.folder
+        yield private

@@ -1,7 +1,7 @@
 """A lock as files that pip, pip-sync and uv install without envbuild."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,17 +9,17 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from envbuilder.catalog.catalog import Catalog
 from envbuilder.lockfile import conda_file
 from envbuilder.lockfile.locations import portable, with_credentials, with_login
 from envbuilder.lockfile.manifest import FILES, NAME, Manifest, digest, manifest_text, read_manifest
-from envbuilder.lockfile.model import Lock, Pin
+from envbuilder.lockfile.model import Extension, Lock, Pin, torch_links
 from envbuilder.lockfile.store import StoredLock
 from envbuilder.lockfile.targets import target_name
 from envbuilder.plan.model import Plan
 from envbuilder.project.disclosures import host_of
 from envbuilder.project.model import Link, Project, open_links
 from envbuilder.project.requirement import archive_release
-from envbuilder.resolve import specs
 from envbuilder.util.errors import InputError, redact, reveal
 from envbuilder.util.files import read_text
 from envbuilder.util.templating import render
@@ -35,68 +35,84 @@ _OPTIONS = {"index": "--extra-index-url", "find-links": "--find-links"}
 _REMEDY = "Restore the lock from version control, or remove it and run `envbuild lock`."
 
 
-def requirement_files(plan: Plan, lock: Lock, *, stored: bool) -> dict[str, str]:
-    """Files that are `stored` name their indexes, and have no credentials or absolute paths."""
-    folder = plan.project.folder
-
-    def entry(pin: Pin, line: str | None = None) -> tuple[str, Pin]:
-        local = stored and pin.path and folder
-        return portable(pin.url, folder) if local else line or pin.line(), pin
-
-    extensions = [
-        (Pin(d.name, url=url, editable=d.editable and url.startswith("file:")), specs.line_of(d))
-        for d in plan.extensions
-        for url in [d.requirement.url or ""]
-    ]
-    # Naming the project's packages there would change torch.txt whenever they change.
-    first = {pin.name for pin in lock.torch}
-    torch = (replace(pin, via=tuple(n for n in pin.via if n in first)) for pin in lock.torch)
-    groups = {
-        TORCH: [entry(pin) for pin in torch if pin.hashes],
-        PROJECT: [entry(pin) for pin in lock.project if pin.hashes],
-        SOURCES: [entry(pin) for pin in lock.pins if not pin.hashes],
-        EXTENSIONS: [entry(pin, None if pin.editable else line) for pin, line in extensions],
-    }
-    links: dict[str, tuple[Link, ...]] = dict.fromkeys(
-        groups, tuple(open_links(plan.project.links)) if stored else ()
-    )
-    if stored:  # PyTorch's own address, whichever mirror the lock was made through.
-        links[TORCH] += specs.torch_links(plan, lock.torch_pages, plan.inputs.catalog.torch_index)
-    files = {
-        name: render(
-            "lock/requirements.txt",
-            title=_TITLES[name],
-            lock=lock,
-            entries=entries,
-            options=[(_OPTIONS[link.kind], portable(link.url, folder)) for link in links[name]],
+def with_plan(lock: Lock, plan: Plan) -> Lock:
+    """Add what the lock takes from its plan, after which it stands alone."""
+    extensions = []
+    for dependency in plan.extensions:
+        url = dependency.requirement.url or ""
+        pin = Pin(
+            dependency.name, url=url, editable=dependency.editable and url.startswith("file:")
         )
-        for name, entries in groups.items()
-        if entries or name == PROJECT
-    }
-    return {n: redact(text, variables=True) for n, text in files.items()} if stored else files
+        extensions.append(Extension(pin, pin.line() if pin.editable else dependency.line))
+    return replace(
+        lock,
+        build=plan.build,
+        as_of=plan.inputs.overrides.as_of,
+        targets=(target_name(plan.inputs.machines_text),),
+        extensions=tuple(extensions),
+        links=plan.project.links,
+        torch_index=plan.torch_index,
+        folder=plan.project.folder,
+    )
 
 
-def render_folder(plan: Plan, lock: Lock, targets: tuple[str, ...] = ()) -> dict[str, str]:
-    """Every file of the lock's folder, by name."""
-    files = requirement_files(plan, lock, stored=True)
+def requirement_files(lock: Lock) -> dict[str, str]:
+    """Return the files for an installer to read now, with credentials and full paths."""
+    return {name: _render(lock, name, entries, ()) for name, entries in _entries(lock).items()}
+
+
+def render_folder(lock: Lock, catalog: Catalog) -> dict[str, str]:
+    """Return every file of the lock's folder. They have no credentials, mirrors or full paths."""
+    files = {}
+    groups = _entries(lock)
+    groups.setdefault(PROJECT, [])
+    for name, entries in groups.items():
+        links = tuple(open_links(lock.links))
+        if name == TORCH:
+            links += torch_links(catalog.torch_index, lock.build, lock.torch_pages)
+        relative = [
+            (portable(pin.url, lock.folder) if pin.path and lock.folder else line, pin)
+            for line, pin in entries
+        ]
+        files[name] = redact(_render(lock, name, relative, links), variables=True)
     if lock.conda:
         files[CONDA] = redact(lock.conda.text)
     manifest = replace(
-        manifest_of(plan, lock),
-        targets=targets or (target_name(plan.inputs.machines_text),),
-        files={name: digest(text) for name, text in files.items()},
+        manifest_of(lock), files={name: digest(text) for name, text in files.items()}
     )
-    return {NAME: manifest_text(manifest, plan.inputs.catalog), **files}
+    return {NAME: manifest_text(manifest, catalog), **files}
 
 
-def manifest_of(plan: Plan, lock: Lock) -> Manifest:
+def _entries(lock: Lock) -> dict[str, list[tuple[str, Pin]]]:
+    """Return each requirements file that has any, with its lines and their pins."""
+    # Naming the project's packages there would change torch.txt whenever they change.
+    first = {pin.name for pin in lock.torch}
+    torch = [replace(pin, via=tuple(n for n in pin.via if n in first)) for pin in lock.torch]
+    groups = {
+        TORCH: [(pin.line(), pin) for pin in torch if pin.hashes],
+        PROJECT: [(pin.line(), pin) for pin in lock.project if pin.hashes],
+        SOURCES: [(pin.line(), pin) for pin in lock.pins if not pin.hashes],
+        EXTENSIONS: [(extension.line, extension.pin) for extension in lock.extensions],
+    }
+    return {name: entries for name, entries in groups.items() if entries}
+
+
+def _render(lock: Lock, name: str, entries: list[tuple[str, Pin]], links: Iterable[Link]) -> str:
+    options = [(_OPTIONS[link.kind], portable(link.url, lock.folder)) for link in links]
+    return render(
+        "lock/requirements.txt", title=_TITLES[name], lock=lock, entries=entries, options=options
+    )
+
+
+def manifest_of(lock: Lock) -> Manifest:
     return Manifest(
         inputs=lock.inputs,
-        build=plan.build,
+        build=lock.build,
         python=lock.python,
         os_version=lock.os_version,
-        backend=plan.inputs.overrides.backend,
-        as_of=plan.inputs.overrides.as_of,
+        backend=lock.backend,
+        as_of=lock.as_of,
+        targets=lock.targets,
         torch_pages=lock.torch_pages,
         conda_specs=lock.conda.specs if lock.conda else (),
         relaxed=lock.relaxed,
@@ -121,7 +137,10 @@ def read_lock(stored: StoredLock, project: Project) -> Lock:
     if manifest.backend == "conda":
         conda = conda_file.parse(_read(folder / CONDA), manifest.conda_specs, folder / CONDA)
     return Lock(
-        platform=build.platform,
+        build=build,
+        as_of=manifest.as_of,
+        targets=manifest.targets,
+        folder=project.folder,
         python=manifest.python,
         os_version=manifest.os_version,
         inputs=manifest.inputs,
@@ -136,7 +155,7 @@ def read_lock(stored: StoredLock, project: Project) -> Lock:
 def open_lock(plan: Plan, folder: Path) -> tuple[Plan, Lock]:
     """Read a lock in order to install it. Edits by hand are allowed, and gaps are not."""
     stored = StoredLock(folder, read_manifest(folder))
-    lock = read_lock(stored, plan.project)
+    lock = with_plan(read_lock(stored, plan.project), plan)
     pinned = {pin.name for pin in lock.pins}
     missing = [d.name for d in plan.requirements if d.named and d.name not in pinned]
     if missing and not lock.conda:

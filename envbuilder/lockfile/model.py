@@ -1,18 +1,19 @@
 """What goes into a resolver, and what comes out."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
+from urllib.parse import unquote
 
 from packaging import tags
 from packaging.utils import canonicalize_name
 
-from envbuilder.catalog.model import MACOS, WINDOWS, numbers
-from envbuilder.project.model import Link
+from envbuilder.catalog.model import MACOS, WINDOWS, Build, numbers
+from envbuilder.project.model import Link, Origin
 from envbuilder.util.errors import redact
 from envbuilder.util.files import local_path
 
@@ -96,6 +97,12 @@ class CondaPackage:
     md5: str
     depends: tuple[str, ...]
 
+    @property
+    def key(self) -> str:
+        """Its name, version and build, as conda names its folder and its list of files."""
+        archive = unquote(self.url.rpartition("/")[2])
+        return archive.removesuffix(".conda").removesuffix(".tar.bz2")
+
 
 @dataclass(frozen=True)
 class CondaLock:
@@ -117,8 +124,19 @@ class RelaxedPin:
 
 
 @dataclass(frozen=True)
+class Extension:
+    """A package that is built against torch, so that its version is not known beforehand."""
+
+    pin: Pin
+    line: str
+    """The requirement, as the project wrote it."""
+
+
+@dataclass(frozen=True)
 class Lock:
-    platform: str
+    """All that it takes to install an environment's packages, with no plan or project at hand."""
+
+    build: Build
     python: str
     os_version: str
     torch: tuple[Pin, ...]
@@ -130,18 +148,58 @@ class Lock:
     inputs: str = ""
     """The digest of the project as it was read, before any pin was loosened."""
     relaxed: tuple[RelaxedPin, ...] = ()
+    as_of: date | None = None
+    targets: tuple[str, ...] = ()
+    """The names of the targets, or the descriptions of the machines, that it is made for."""
+    extensions: tuple[Extension, ...] = ()
+    links: tuple[Link, ...] = ()
+    """The project's own indexes and pages."""
+    torch_index: str | None = None
+    """Where `torch_pages` are fetched from. A stored lock names no mirror."""
+    folder: Path | None = None
+    """The project's, which the paths in a stored lock are relative to."""
+
+    @property
+    def platform(self) -> str:
+        return self.build.platform
+
+    @property
+    def backend(self) -> str:
+        return "conda" if self.conda else "venv"
+
+    @property
+    def conda_packages(self) -> tuple[CondaPackage, ...]:
+        return self.conda.packages if self.conda else ()
+
+    @property
+    def all_links(self) -> tuple[Link, ...]:
+        """Every place but the main index that an installer has to look in."""
+        return self.links + torch_links(self.torch_index, self.build, self.torch_pages)
+
+    def without(self, names: Collection[str]) -> "Lock":
+        """Return the lock with no pins of these names."""
+        return replace(
+            self,
+            torch=tuple(pin for pin in self.torch if pin.name not in names),
+            project=tuple(pin for pin in self.project if pin.name not in names),
+        )
 
     @property
     def pins(self) -> tuple[Pin, ...]:
         return self.torch + self.project
 
     def versions(self) -> dict[str, str]:
-        """Of every package, for comparing two locks."""
-        conda = self.conda.packages if self.conda else ()
+        """Return the version of every package, for comparing two locks."""
         return {
-            **{f"{package.name} (conda)": package.version for package in conda},
+            **{f"{package.name} (conda)": package.version for package in self.conda_packages},
             **{pin.name: pin.version or redact(pin.url) for pin in self.pins if not pin.path},
         }
+
+
+def torch_links(index: str | None, build: Build, pages: Iterable[str]) -> tuple[Link, ...]:
+    """Return a page for each package: pip cannot take only some packages from an index."""
+    url = f"{index}/whl/{build.variant}"
+    return tuple(Link("find-links", f"{url}/{name}/", Origin("torch")) for name in pages)
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from envbuilder.lockfile.inputs import inputs_digest
 from envbuilder.lockfile.manifest import read_manifest
 from envbuilder.lockfile.store import LockStore, StoredLock, plan_with, unwanted
 from envbuilder.lockfile.targets import target_name
-from envbuilder.lockfile.writing import put_back
 from envbuilder.plan.model import Plan, PlanInputs
 from envbuilder.plan.planner import check_systems, make_plan
 from envbuilder.util.errors import InputError, NoFitError
 from envbuilder.util.files import shipped_folder
+from envbuilder.util.transaction import Transaction
 
 STALE = "the project's requirements have changed since it was made"
 Dating = Callable[[PlanInputs, date | None], PlanInputs]
@@ -40,7 +40,7 @@ def choose(
     check_systems(inputs)
     store = LockStore.of(inputs.project)
     if named:
-        put_back(named.parent)
+        named = Transaction(named.parent).before(named.name)
     locks = [StoredLock(named, read_manifest(named))] if named else store.locks()
     names = set(targets or [target_name(inputs.machines_text)])
     backend = inputs.overrides.backend

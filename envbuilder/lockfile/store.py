@@ -9,11 +9,11 @@ from packaging.specifiers import SpecifierSet
 from envbuilder.catalog.model import numbers
 from envbuilder.lockfile.manifest import NAME, Manifest, read_manifest
 from envbuilder.lockfile.relaxed import as_locked
-from envbuilder.lockfile.writing import put_back
 from envbuilder.plan.model import Plan, PlanInputs
 from envbuilder.plan.planner import plan_for
 from envbuilder.plan.ranking import rank
 from envbuilder.project.model import Project
+from envbuilder.util.transaction import Transaction
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,12 @@ class LockStore:
         return self.folder / f"{self.stem}{manifest.slug}"
 
     def locks(self) -> list[StoredLock]:
-        put_back(self.folder)
-        folders = sorted(path.parent for path in self.folder.glob(f"*/{NAME}"))
+        """Return the project's locks. During a relock or after a killed one, the earlier ones."""
+        relock = Transaction(self.folder)
+        existed = relock.paths()
+        names = {path.name for path in self.folder.glob("*")} | existed.keys()
+        folders = [relock.before(name) for name in sorted(names) if existed.get(name, True)]
+        folders = [folder for folder in folders if (folder / NAME).exists()]
         starts = tuple(f"{self.stem}{system}-" for system in ("linux", "windows", "macos"))
         return [StoredLock(f, read_manifest(f)) for f in folders if f.name.startswith(starts)]
 

@@ -79,8 +79,7 @@ class ProjectConstraints:
         self._lacking_wheels: dict[str, list[str]] = {}
 
     def caps(self, torch: Version) -> list[Cap]:
-        platform = self._inputs.platform
-        return [c for c in self._catalog.caps if platform in c.platforms and torch in c.torch]
+        return self._catalog.caps_of(torch, self._inputs.platform)
 
     def clashes(self, torch: Version, python: str) -> list[tuple[Dependency, str]]:
         """The project's pins that this torch release cannot meet, each with what it needs."""

@@ -154,6 +154,13 @@ class Plan:
         return self.inputs.overrides.torch_index or self.inputs.catalog.torch_index
 
     @property
+    def urls(self) -> list[str]:
+        """Those of the requirements and extensions that come from no index."""
+        return [
+            d.requirement.url for d in (*self.requirements, *self.extensions) if d.requirement.url
+        ]
+
+    @property
     def torch_version(self) -> str:
         """As the installed wheel will spell it."""
         return self.build.index_version if self.torch_index else str(self.build.torch)

@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from envbuilder.config.settings import Address
+from envbuilder.util.schema import SystemText, VariableName
 
 Action = Literal["rewritten", "dropped", "deferred"]
 Priority = Literal["first", "supplemental", "explicit"]
@@ -78,6 +79,11 @@ class Dependency:
         return canonicalize_name(self.requirement.name)
 
     @property
+    def line(self) -> str:
+        """As a resolver or an installer is given it."""
+        return str(self.requirement) if self.named else self.requirement.url or ""
+
+    @property
     def alternatives(self) -> tuple[SpecifierSet, ...]:
         """Those of its union, unless a flag or a rule has given it other versions since."""
         union = self.union
@@ -121,9 +127,9 @@ def open_links(links: Iterable[Link], kind: str | None = None) -> list[Link]:
 class Smoke:
     """A short Python program that exercises the project. See docs/recipes.md."""
 
-    name: str
-    code: str
-    variables: Mapping[str, str] = field(default_factory=dict)
+    name: SystemText
+    code: SystemText
+    variables: Mapping[VariableName, SystemText] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

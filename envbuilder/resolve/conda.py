@@ -83,7 +83,7 @@ class CondaLocker:
             ours = {pin.name: pin.version for pin in resolution.pins}
             versions = {name: package.version for name, package in theirs.items()}
             try:
-                with leaving_sources_clean(plan), placeholders(versions) as provided:
+                with leaving_sources_clean(plan.urls), placeholders(versions) as provided:
                     agreed = PlanResolver(plan, self._resolver, self._settings, provided).resolve()
             except ConflictError as conflict:
                 disputed = {

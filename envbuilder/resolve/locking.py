@@ -1,6 +1,6 @@
 """From a plan to a lock."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +26,7 @@ def resolve_plan(
     plan: Plan, resolver: Resolver, settings: Settings, progress: Progress
 ) -> Resolution:
     """The resolution's plan differs from this one if the project's packages demand it."""
-    with leaving_sources_clean(plan):
+    with leaving_sources_clean(plan.urls):
         try:
             if plan.inputs.overrides.relax:
                 return relax(
@@ -50,7 +50,7 @@ def split(resolution: Resolution, provided: frozenset[str] = frozenset()) -> tup
     pins = [pin for pin in resolution.pins if pin.name not in provided]
     pages = (*(wheel.name for wheel in family.wheels), *family.pages)
     lock = Lock(
-        platform=plan.inputs.platform,
+        build=plan.build,
         python=plan.python,
         os_version=wheel_platform(plan).os_version,
         torch=tuple(pin for pin in pins if pin.name in first),
@@ -62,10 +62,9 @@ def split(resolution: Resolution, provided: frozenset[str] = frozenset()) -> tup
 
 
 @contextmanager
-def leaving_sources_clean(plan: Plan) -> Iterator[None]:
+def leaving_sources_clean(urls: Iterable[str]) -> Iterator[None]:
     """Remove what setuptools writes into a local project while it reads or builds it."""
-    urls = (d.requirement.url for d in (*plan.requirements, *plan.extensions))
-    folders = [path for url in urls if url and (path := local_path(url)) and path.is_dir()]
+    folders = [path for url in urls if (path := local_path(url)) and path.is_dir()]
     before = {folder: _leftovers(folder) for folder in folders}
     try:
         yield

@@ -7,9 +7,8 @@ from datetime import date, timedelta
 from packaging.version import Version
 
 from envbuilder.catalog.model import numbers
-from envbuilder.lockfile.model import Spec, WheelPlatform
+from envbuilder.lockfile.model import Spec, WheelPlatform, torch_links
 from envbuilder.plan.model import Plan
-from envbuilder.project.model import Dependency, Link, Origin
 from envbuilder.resolve.torch_index import TorchWheels
 
 # An extension is built without isolation, so its build tools must be in the environment.
@@ -24,21 +23,11 @@ def wheel_platform(plan: Plan) -> WheelPlatform:
     return WheelPlatform(plan.inputs.platform, plan.python, min(versions, key=numbers, default=""))
 
 
-def line_of(dependency: Dependency) -> str:
-    return str(dependency.requirement) if dependency.named else dependency.requirement.url or ""
-
-
-def torch_links(plan: Plan, pages: Iterable[str], base: str | None = None) -> tuple[Link, ...]:
-    """One page for each package: pip cannot be told to take only some packages from an index."""
-    url = f"{base or plan.torch_index}/whl/{plan.build.variant}"
-    return tuple(Link("find-links", f"{url}/{name}/", Origin("torch")) for name in pages)
-
-
 def pinned_spec(plan: Plan, family: TorchWheels) -> Spec:
     """With torch fixed to the plan's build. `===` admits no local label but the one given."""
     torch = family.constraints or (f"torch==={plan.torch_version}",)
     spec = _spec(plan, (*torch, *map(str, plan.constraints)))
-    return replace(spec, links=spec.links + torch_links(plan, family.pages))
+    return replace(spec, links=spec.links + torch_links(plan.torch_index, plan.build, family.pages))
 
 
 def open_spec(plan: Plan, versions: Iterable[Version]) -> Spec:
@@ -59,7 +48,7 @@ def _spec(plan: Plan, constraints: tuple[str, ...]) -> Spec:
     day = torch_day(plan)
     return Spec(
         target=wheel_platform(plan),
-        requirements=(*map(line_of, ordered), "torch", *tools),
+        requirements=(*(dependency.line for dependency in ordered), "torch", *tools),
         constraints=constraints,
         links=plan.project.links,
         as_of=as_of,

@@ -34,7 +34,9 @@ class Conda:
     def create(self, lock: CondaLock, prefix: Path, settings: Settings, progress: Progress) -> None:
         self._check_prefix(prefix)
         # `create` insists on a folder that does not exist, and this one holds the old environment.
-        Root(prefix).write_text("conda-meta/history", "")
+        history = prefix / "conda-meta" / "history"
+        # Written anew, since conda appends to it, and a copy for rollback may be the same file.
+        Root(prefix).write_bytes(history, history.read_bytes() if history.is_file() else b"")
         cache = PackageCache(settings, progress)
         with cache.holding(lock.packages) as supplies, Root.temporary() as temporary:
             packages = [replace(supply.package, url=supply.url) for supply in supplies]

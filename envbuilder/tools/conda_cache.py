@@ -52,7 +52,7 @@ class PackageCache:
         with self._root.file_lock("envbuild.lock"):
             unpacked = _unpacked_folders(self._root.folder)
             for package in packages:
-                self._adopt_archive(package, unpacked.get(_folder_name(package), []))
+                self._adopt_archive(package, unpacked.get(package.key, []))
             supplies = self._supply_all(packages)
             self._remove_unusable(supplies, unpacked)
             # conda learns from this file where an archive came from.
@@ -115,7 +115,7 @@ class PackageCache:
     def _remove_unusable(self, supplies: list[Supply], unpacked: dict[str, list[Path]]) -> None:
         damaged = set()
         for supply in supplies:
-            for folder in unpacked.get(_folder_name(supply.package), []):
+            for folder in unpacked.get(supply.package.key, []):
                 if not _is_whole(folder):
                     damaged.add(supply.package.name)
                     self._root.remove(folder)
@@ -124,10 +124,6 @@ class PackageCache:
         if damaged:
             names = ", ".join(sorted(damaged))
             self._progress.note(f"The cache is damaged. Unpacking {names} again.")
-
-
-def _folder_name(package: CondaPackage) -> str:
-    return archive_name(package).removesuffix(".conda").removesuffix(".tar.bz2")
 
 
 def _unpacked_folders(cache: Path) -> dict[str, list[Path]]:

@@ -1,9 +1,12 @@
 """The two programs that put wheels into an environment."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Protocol
+
+from packaging.utils import canonicalize_name
 
 from envbuilder.config.settings import Settings
 from envbuilder.install.cache_integrity import damaged, listings
@@ -11,7 +14,7 @@ from envbuilder.project.model import Link
 from envbuilder.tools.failures import check
 from envbuilder.tools.pip import pip_variables
 from envbuilder.tools.uv import run_uv
-from envbuilder.util import process
+from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
 from envbuilder.util.progress import Progress
 
@@ -66,7 +69,9 @@ class UvInstaller:
             arguments = ["pip", "install", f"--python={python}", "--no-sources", *again, *options]
             if not (exact and (result := run([*arguments, *_FROM_CACHE])).ok):
                 result = run(arguments, on_line=self._progress.detail)
-            names = sorted(damaged(python, result, earlier) - renewed)
+            names = sorted(
+                (damaged(python, earlier) if result.ok else _unlinkable(result)) - renewed
+            )
             if not names:
                 break
             self._progress.note(f"The cache is damaged. Fetching {', '.join(names)} again.")
@@ -97,6 +102,12 @@ class UvInstaller:
     def _download(self, line: str) -> None:
         if line.lstrip().startswith("Download"):
             self._progress.detail(line)
+
+
+def _unlinkable(result: process.Result) -> set[str]:
+    """Return the packages that uv could not take from its cache."""
+    said = "" if hints.for_disk(result.stderr) else result.stderr
+    return set(map(canonicalize_name, re.findall(r"Failed to install: ([^\s-]+)-\S+\.whl", said)))
 
 
 class PipInstaller:

@@ -109,11 +109,21 @@ class Root:
         """Rename a file, a link or a folder in one step, making the target's parents."""
         source, target = self._checked(source), self._checked(target)
         target.parent.mkdir(parents=True, exist_ok=True)
-        return source.replace(target)
+        if os.access(source, os.W_OK) or source.is_symlink() or not source.is_dir():
+            return source.replace(target)
+        mode = source.stat().st_mode  # Moving a folder writes its `..`.
+        source.chmod(mode | stat.S_IWUSR)
+        source.replace(target).chmod(mode)
+        return target
 
     def duplicate(self, source: Path, target: Path | str) -> None:
         """Copy a file, a link or a folder, with hard links where the file system has them."""
         _duplicate(source, self._checked(target))
+
+    def hard_link(self, source: Path, target: Path | str) -> None:
+        link = self._checked(target)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        os.link(source, link)
 
     def add_permissions(self, path: Path | str, permissions: int) -> None:
         file = self._checked(path)
@@ -189,6 +199,7 @@ def _duplicate(source: Path, target: Path) -> None:
     """Stop at the first failure, where `shutil.copytree` would go on and report every file."""
     if source.is_symlink():
         target.symlink_to(source.readlink())
+        shutil.copystat(source, target, follow_symlinks=False)
     elif source.is_dir():
         target.mkdir()
         for entry in source.iterdir():

@@ -44,11 +44,7 @@ class WorkFolder:
     def check(self) -> None:
         """Raise if something else has its name."""
         if self.is_foreign:
-            raise InputError(
-                f"{self.path} was not left by an envbuild of yours, so it is not touched.",
-                "If it is from another user's interrupted run, have them run envbuild there. "
-                "Otherwise take from it what you need, and remove it.",
-            )
+            raise foreign_error(self.path)
 
     def create(self) -> None:
         self.check()
@@ -74,6 +70,15 @@ class WorkFolder:
             return [] if self.path.is_symlink() else list(self.path.iterdir())
         except OSError:
             return []
+
+
+def foreign_error(path: Path) -> InputError:
+    return InputError(
+        f"{path} was not left by an envbuild of yours, so it is not touched.",
+        "If another user's run was interrupted, have them run envbuild there. If it was that of "
+        "envbuild 0.1.0, the earlier files are in it, under `previous` or `moving`: move them "
+        "back. Then remove it.",
+    )
 
 
 def _stamp_name(stamp: Path) -> str:

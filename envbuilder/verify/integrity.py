@@ -252,7 +252,7 @@ def _lost_files(package: Distribution, empty_files: set[str], prefix: Path) -> I
         set(exemptions()["optional-folders"]),
         tuple(exemptions()["optional-suffixes"]),
     )
-    for path, size in package.files:
+    for path, size, *_ in package.files:
         if path.endswith(suffixes) or path in empty_files:
             continue
         found = size_of(path)

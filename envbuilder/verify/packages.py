@@ -45,7 +45,7 @@ class Packages:
         self.empty_files = {f.path for package in everything for f in package.files if f.size == 0}
         """Of two packages that install one file, either may have had the last word."""
         conda = [package for package in everything if package.kind == "conda"]
-        conda_files = {file for package in conda for file in package.files}
+        conda_files = {(file.path, file.size) for package in conda for file in package.files}
         self.wheels = [
             package
             for package in everything
@@ -82,7 +82,7 @@ class Packages:
     def _python_packages(self, package: Distribution) -> Iterator[tuple[str, bool]]:
         """Yield pip's name for each one in a conda package, and whether its metadata is there."""
         start = f"{self.site}{os.sep}"
-        for path, _ in package.files:
+        for path, *_ in package.files:
             if "-info" in path and (match := _METADATA.fullmatch(path.removeprefix(start))):
                 yield canonicalize_name(match[1]), size_of(path) is not None
 

@@ -10,7 +10,7 @@ from envbuilder.commands.doctor import diagnose_environment
 from envbuilder.commands.verify import verify
 from envbuilder.config.request import Request
 from envbuilder.doctor.collector import MARK
-from envbuilder.environment.replacement import Site
+from envbuilder.environment.replacement import Replacement
 from envbuilder.install.installed import SITE_PACKAGES
 from envbuilder.machine.describe import Description
 from envbuilder.machine.model import Machine
@@ -101,8 +101,9 @@ def test_files(environment, write, name):
     def use(text):
         write(name, text)
         environment.examine()
-        with Site(environment.prefix).building():  # As a `create` that fails does.
-            pass
+        replacement = Replacement(environment.prefix)
+        with replacement.running():  # As a `create` that fails does.
+            replacement.start(in_place=False)
 
     survives(use, FILES[name], rounds=60 if "record" in name else 15)
 

@@ -59,7 +59,7 @@ def test_lock_folders(inputs, write, tmp_path, name):
         plan, lock = lock_files.open_lock(choose(inputs, lambda same, _: same, named=copy), copy)
         assert specs.wheel_platform(plan).tags
         json.dumps([plan_to_json(plan), lock_to_json(lock), lock.versions()])
-        "".join(lock_files.requirement_files(plan, lock, stored=False).values()).encode()
+        "".join(lock_files.requirement_files(lock).values()).encode()
 
     survives(use, source_of(copy / name))
 

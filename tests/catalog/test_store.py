@@ -127,8 +127,7 @@ def test_a_table_saved_by_an_editor_reads_the_same(folder, resave):
     ("owner", "function", "survived", "saved"),
     [
         *((os, "fsync", calls, False) for calls in range(3)),
-        *((Path, "replace", calls, False) for calls in range(4)),
-        *((Path, "replace", calls, True) for calls in range(4, 7)),
+        *((Path, "replace", calls, False) for calls in range(12)),
     ],
 )
 def test_a_failure_at_any_step_of_saving_leaves_the_old_catalog_or_the_new(

@@ -144,3 +144,18 @@ def test_a_conda_lock_is_reproducible_and_installs_without_solving(shop):
     assert snapshot(shop.project / "lockfiles") == first
     assert (run.code, "Resolving" in run.stderr) == (0, False)
     assert installer_of(shop.prefix, "six") == "conda"
+
+
+def test_a_changed_conda_package_leaves_the_rest_in_place(shop):
+    declare(shop, ["pytorch", "six=1.16", "jq"])
+    assert shop.create().code == 0
+    (python,) = shop.prefix.glob("conda-meta/python-3*.json")
+    before = python.stat().st_ino, python.stat().st_mtime_ns
+    declare(shop, ["pytorch", "six=1.17"])
+
+    run = shop.create("--json")
+
+    assert (run.code, run.json["saved"]) == (0, None), run.said
+    assert (python.stat().st_ino, python.stat().st_mtime_ns) == before
+    assert installed(shop.prefix)["six"] == "1.17.0"
+    assert not (shop.prefix / "bin/jq").exists()

@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
+from envbuilder.environment.environment import Environment
 from envbuilder.environment.record import read_record
-from envbuilder.environment.replacement import Site
 from tests.support.torch import BROKEN, installed, snapshot, torch_wheel
 from tests.support.wheels import wheel
 
@@ -180,7 +180,7 @@ def test_neither_a_file_added_nor_a_verify_run_during_a_rebuild_costs_anything(s
     with shop.start() as child:
         assert stalled.wait(60)
         (added := shop.prefix / "model.pt").write_bytes(b"weights")
-        Site(shop.prefix).update_record(record, record)
+        Environment(shop.prefix).update_record(record, record)
         child.terminate()
         child.communicate()
     release.set()

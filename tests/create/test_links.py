@@ -25,7 +25,8 @@ def link_as_work_folder(prefix):
 
 def link_as_old_environment(prefix):
     (prefix / ".envbuild-work").mkdir()
-    (prefix / ".envbuild-work/moving").symlink_to("../../../victim")
+    write_text(prefix / ".envbuild-work/journal.json", '{"thesis": true, "../../victim": false}')
+    (prefix / ".envbuild-work/previous").symlink_to("../../../victim")
 
 
 def saved_folder_that_names_the_victim(prefix):

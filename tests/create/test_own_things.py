@@ -1,11 +1,13 @@
 """A rebuild removes only what envbuild installed, or says what else goes and keeps it."""
 
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from envbuilder.environment.replacement import Replacement
 from tests.support.files import write_text
 from tests.support.server import IndexServer
 from tests.support.terminal import on_terminal
@@ -15,6 +17,8 @@ from tests.support.wheels import wheel
 pytestmark = pytest.mark.slow
 
 UNTIDY = wheel("untidy", "1.0", files={"untidy-1.0.data/data/data/table.csv": "theirs"})
+FAILING = {"untidy.pth": "import sys; sys.modules['torch'] = None\n"}
+TOUCH = ("touch", "-d", "tomorrow", "{}", "+")
 
 
 def site_packages(shop):
@@ -229,3 +233,75 @@ def test_require_gpu(shop, gpus, flags, code):
     assert all(("nothing ran on a GPU" in run.said) == bool(code) for run in runs)
     assert runs[-1].json["verdict"] != "failed"
     assert shop.verify().code == 0
+
+
+def test_what_the_user_moves_back_is_theirs_again(shop):
+    shop.server.add(wheel("einops", "0.8"))
+    shop.create()
+    uv_install(shop, "einops")
+    write_text(shop.prefix / "pip.conf", "[global]\ntimeout = 99\n")
+    shop.create("--rebuild")
+    files = shop.prefix / "envbuild-saved/files"
+    shutil.copytree(files, shop.prefix, dirs_exist_ok=True)  # With their old times.
+
+    run = shop.create("--rebuild")
+
+    assert "Installed by hand: einops 0.8" in run.said
+    assert "Added or edited: pip.conf" in run.said
+
+
+def test_neither_a_copy_nor_restored_constraints_count_as_the_users_edits(shop):
+    shop.create()
+    (shop.prefix / ".envbuild/constraints.txt").unlink()
+    shop.create()
+    subprocess.run(["cp", "-r", shop.prefix, shop.folder / "copy"], check=True)
+    subprocess.run(["find", shop.folder / "copy", "-type", "f", "-exec", *TOUCH], check=True)
+
+    run = shop.create("--prefix", shop.folder / "copy", "--json")
+
+    assert (run.json["verdict"], run.json["saved"]) == ("cpu-verified", None)
+
+
+@pytest.mark.parametrize("flags", [(), ("--rebuild",)])
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_wheel_neither_overwrites_the_users_files_nor_follows_their_links(shop, flags, fails):
+    shop.create()
+    outside = write_text(shop.folder / "outside/table.csv", "outside")
+    write_text(shop.prefix / "README.md", "mine")
+    for link in ("data/sub", "share/sub"):
+        (shop.prefix / link).parent.mkdir(exist_ok=True)
+        (shop.prefix / link).symlink_to(outside.parent)
+    names = ("README.md", "data/sub/table.csv", "share/sub/table.csv")
+    files = {f"untidy-1.0.data/data/{name}": "theirs" for name in names}
+    shop.server.add(wheel("untidy", "1.0", files=files | (FAILING if fails else {})))
+    shop.require("torchvision", "untidy")
+
+    run = shop.create(*flags)
+
+    place = shop.prefix if fails else shop.prefix / "envbuild-saved/files"
+    assert (run.code, outside.read_text()) == (5 if fails else 0, "outside")
+    assert (place / "README.md").read_text() == "mine"
+    assert (place / "data/sub").readlink() == (place / "share/sub").readlink() == outside.parent
+
+
+def test_what_is_written_into_a_killed_build_is_kept(shop):
+    shop.create()
+    killed = Replacement(shop.prefix)
+    killed.work.create()
+    killed.start(in_place=False)
+    os.utime(killed.journal, (1, 1))
+    write_text(shop.prefix / "var/results.csv", "mine")
+
+    assert shop.verify().code == 0
+
+    assert (shop.prefix / "envbuild-saved/files/var/results.csv").read_text() == "mine"
+
+
+def test_a_module_without_its_source_is_the_users(shop):
+    shop.create()
+    write_text(site_packages(shop) / "closed/module.pyc", "code")
+    write_text(site_packages(shop) / "uninstalled/__pycache__/module.pyc", "code")
+
+    run = shop.create("--rebuild")
+
+    assert ("site-packages/closed" in run.said, "uninstalled" in run.said) == (True, False)

@@ -4,8 +4,8 @@ import multiprocessing
 
 import pytest
 
-from envbuilder.environment.exclusion import exclusive
 from envbuilder.util.errors import InstallError
+from envbuilder.util.transaction import exclusive
 from tests.faults.bench import PATIENCE, assert_failed, finish, state
 from tests.support.torch import installed
 

@@ -10,16 +10,19 @@ import os
 import shutil
 import signal
 import sys
-import time
 from signal import SIGINT, SIGKILL
 
 import pytest
 
-from envbuilder.environment.replacement import Site
-from envbuilder.environment.snapshot import Snapshot
-from envbuilder.lockfile.writing import finish_interrupted, write_folders
+from envbuilder.environment import fingerprints
+from envbuilder.environment.environment import Environment
+from envbuilder.environment.record import Fingerprints, Record, write_record
+from envbuilder.environment.replacement import Replacement
+from envbuilder.lockfile.writing import write_folders
 from envbuilder.util import interrupts
+from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
+from envbuilder.util.transaction import exclusive, recover
 from tests.faults.bench import PATIENCE, state
 from tests.support.files import write_text
 
@@ -31,34 +34,49 @@ NOT_REACHED = 99
 
 
 def fill(prefix, age):
-    write_text(prefix / SITE / f"{age}.dist-info/RECORD", f"../../../{age}.txt,,\n")
-    (prefix / f"{age}.txt").touch()
-    for name in ("bin/python", ".envbuild/lock/manifest.json", ".envbuild/record.json"):
-        write_text(prefix / name, age)
+    """Write an environment with one package, and its record."""
+    write_text(prefix / SITE / f"{age}-1.dist-info/RECORD", f"../../../{age}.txt,,\n")
+    for name in (f"{age}.txt", "bin/python"):
+        os.utime(write_text(prefix / name, age), (0, 0))
+    digests = Fingerprints(
+        packages=fingerprints.of_packages(prefix), frame=fingerprints.of_frame(prefix)
+    )
+    plan = {"machines": [], "torch": {"variant": "cpu"}, "variables": {}}
+    lock = {"platform": "", "python": "", "torch": [], "project": [], "conda": []}
+    write_record(prefix, Record(plan, False, lock, None, None, (), {}, fingerprints=digests))
 
 
 def add_users_things(prefix):
-    write_text(prefix / "share/jupyter/kernel.json", "mine")
-    write_text(prefix / SITE / "mine.pth", "mine")
-    write_text(prefix / "bin/tool", "mine")
-    listing = write_text(prefix / SITE / "tool-1.dist-info/RECORD", "../../../bin/tool,,\n")
-    os.utime(listing, (time.time() + 60,) * 2)  # Well after the build, on any file system's clock.
+    for name in ("share/jupyter/kernel.json", f"{SITE}/mine.pth", "bin/tool", "new.txt"):
+        os.utime(write_text(prefix / name, "mine"), (0, 0))
+    write_text(prefix / SITE / "tool-1.dist-info/RECORD", "../../../bin/tool,,\n")
+    (prefix / "lock/link").symlink_to("notes.txt")
 
 
-def replace(prefix, fails):
-    with Site(prefix).building():
+def replace(prefix, fails, in_place=False):
+    replacement = Replacement(prefix)
+    with exclusive(prefix), replacement.running():
+        replacement.start(in_place=in_place)
+        for name in (SITE, "old.txt", "bin/tool") if in_place else ():
+            Root(prefix).remove(name)
         write_text(prefix / "bin/python", "new")
         if fails:
             raise InstallError("It failed.", "")
         fill(prefix, "new")
+        replacement.commit()
+
+
+def sync(prefix, fails):
+    replace(prefix, fails, in_place=True)
 
 
 def repair(prefix, fails):
-    with Snapshot(prefix).protecting([prefix / SITE, prefix / "bin"]):
-        shutil.rmtree(prefix / SITE / "old.dist-info")
+    with Environment(prefix).repairing([prefix / SITE, prefix / "bin"]) as transaction:
+        shutil.rmtree(prefix / SITE / "old-1.dist-info")
         write_text(prefix / "bin/python", "new")
         if fails:
             raise InstallError("It failed.", "")
+        transaction.commit()
 
 
 def relock(prefix, _fails):
@@ -82,7 +100,7 @@ def signalled(work, prefix, fails, number, step):
 @pytest.mark.parametrize("number", [SIGINT, SIGKILL], ids=lambda number: number.name)
 @pytest.mark.parametrize(
     ("work", "fails"),
-    [(replace, False), (replace, True), (repair, False), (repair, True), (relock, False)],
+    [*itertools.product((replace, sync, repair), (False, True)), (relock, False)],
 )
 def test_it_is_all_old_or_all_new(tmp_path, work, fails, number):
     processes = multiprocessing.get_context("forkserver")
@@ -92,12 +110,12 @@ def test_it_is_all_old_or_all_new(tmp_path, work, fails, number):
     for name in ("weights.pt", "lock/manifest.json", "lock/torch.txt", "lock/notes.txt"):
         write_text(old / name, "old")
     add_users_things(old)
-    shutil.copytree(old, new)
+    shutil.copytree(old, new, symlinks=True)
     work(new, False)
     whole = [state(old)] if fails else [state(old), state(new)]
 
     for step in itertools.count():
-        prefix = shutil.copytree(old, tmp_path / str(step))
+        prefix = shutil.copytree(old, tmp_path / str(step), symlinks=True)
         child = processes.Process(target=signalled, args=(work, prefix, fails, number, step))
         child.start()
         child.join(PATIENCE)
@@ -105,8 +123,7 @@ def test_it_is_all_old_or_all_new(tmp_path, work, fails, number):
             break
         assert child.exitcode == (-SIGKILL if number == SIGKILL else 0)
         if number == SIGKILL:
-            Site(prefix).recover()
-            finish_interrupted(prefix)
+            recover(prefix) if work is relock else Environment(prefix).recover()
         assert state(prefix) in whole, f"step {step}"
 
     assert step > 5

@@ -27,9 +27,9 @@ ESCAPES = ("../../victim", "../victim", "../../victim/thesis.tex", "..", "")
 
 # Names that stop a command at once if they are not what they should be. A round has few of them.
 DECISIVE = (
-    *(".venv/.envbuild-work", ".venv/.envbuild-work/previous", ".venv/.envbuild-work/moving"),
+    *(".venv/.envbuild-work", ".venv/.envbuild-work/previous", ".venv/.envbuild-work/shielded"),
     *(".venv/.envbuild-work/saving", ".venv/.envbuild", ".venv/lib", ".venv/bin", SITE),
-    *("lockfiles", f"lockfiles/{LOCK}", "lockfiles/.envbuild-relock/old", "my-project-image"),
+    *("lockfiles", f"lockfiles/{LOCK}", "lockfiles/.envbuild-work/previous", "my-project-image"),
     *(".venv/.envbuild/record.json", "my-project-image/.envbuild-image.json"),
     *("my-project-image/lock", "my-project-image/bootstrap.sh"),
 )

@@ -9,6 +9,7 @@ from signal import SIGINT, SIGKILL, SIGTERM
 
 import pytest
 
+from envbuilder.util.transaction import recover
 from tests.create.test_create import BUILD_TOOLS
 from tests.faults.bench import PATIENCE, assert_failed, finish, state
 from tests.support.torch import PYTHON, installed, torch_wheel
@@ -68,7 +69,7 @@ CREATE = {
     "reading the torch index": "/whl/cpu/torch/",
     "resolving": "/simple/plots/",
     "downloading": "/files/plots",
-    "setting the old one aside": r">\.envbuild-work/previous$",
+    "setting the old one aside": r">\.envbuild-work/previous/lib$",
     "writing the guard": r">\.envbuild/constraints\.txt$",
     "verifying": "/gate",
     "writing the record": r">\.envbuild/record\.json$",
@@ -168,8 +169,11 @@ def test_lock_between_the_old_folder_and_the_new(bench, outdated):
         return bench.start("lock", "--all", env=env)
 
     stop(bench, relock, r">lockfiles/linux[^/]*$", SIGKILL)
-    bench.succeed("plan")
-    assert outdated.items() <= state(bench.locks).items()
+    killed = state(bench.locks)
+    assert "is not used: the project's requirements have changed" in bench.succeed("plan").said
+    assert state(bench.locks) == killed
+    recover(bench.locks)
+    assert state(bench.locks) == outdated
 
     stop(bench, relock, r">lockfiles/linux[^/]*$", SIGTERM)  # This one waits until all is written.
     assert_relocked(bench)
@@ -177,9 +181,9 @@ def test_lock_between_the_old_folder_and_the_new(bench, outdated):
 
 FIX = {
     "examining": "/gate",
-    "saving the packages": r">\.envbuild-repair/saved$",
+    "saving the packages": r">\.envbuild-repair/previous/bin$",
     "downloading": "torchvision-0.29.1",
-    "keeping the repair": r">\.envbuild-repair/scratch$",
+    "keeping the repair": r">\.envbuild-repair/committed$",
 }
 
 

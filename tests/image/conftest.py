@@ -9,6 +9,7 @@ from envbuilder.image.contents import assemble
 from envbuilder.image.folder import write_folder
 from envbuilder.image.formats import all_files
 from envbuilder.image.model import ImageOptions
+from envbuilder.lockfile.lock_files import with_plan
 from envbuilder.lockfile.model import Lock, Pin
 from envbuilder.machine.describe import Description
 from envbuilder.util.progress import Progress
@@ -53,7 +54,7 @@ def image(tmp_path, machine):
 
     def write(plan, *formats, packages=(), glibc="2.28", **options):
         torch = (pin("torch", plan.torch_version),)
-        lock = Lock(plan.inputs.platform, plan.python, glibc, torch, tuple(packages))
+        lock = with_plan(Lock(plan.build, plan.python, glibc, torch, tuple(packages)), plan)
         options = ImageOptions(formats or ("shell",), **{"root": str(machine.root), **options})
         files = all_files(assemble(plan, lock, PYTHON_PACKAGES, options), plan)
         write_folder(tmp_path / "image", files)

@@ -14,9 +14,7 @@ from envbuilder.image.excerpt import excerpt
 from envbuilder.image.formats import FORMATS, all_files
 from envbuilder.image.model import ImageOptions, safe_name
 from envbuilder.image.userdata import AWS_LIMIT
-from envbuilder.lockfile.lock_files import read_lock
-from envbuilder.lockfile.manifest import read_manifest
-from envbuilder.lockfile.store import StoredLock
+from envbuilder.lockfile.lock_files import open_lock
 from envbuilder.util.errors import InputError
 from envbuilder.util.templating import _dockerfile, _hcl, _systemd
 from tests.image.conftest import PYTHON_PACKAGES, pin
@@ -129,7 +127,7 @@ def test_the_dockerfile_installs_torch_before_it_sees_the_other_pins(image, plan
 
 def test_the_shipped_yolov5_lock_fits_in_user_data_the_same_each_time(plan):
     plan = plan(project="yolov5", instance=("g5.xlarge",))
-    lock = read_lock(StoredLock(plan.lock, read_manifest(plan.lock)), plan.project)
+    _, lock = open_lock(plan, plan.lock)
     first, second = (
         all_files(assemble(plan, lock, PYTHON_PACKAGES, ImageOptions(tuple(FORMATS))), plan)
         for _ in range(2)

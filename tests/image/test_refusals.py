@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from envbuilder.catalog.store import load_catalog
 from envbuilder.cli import run
 from envbuilder.image import limits
 from envbuilder.image.folder import RECORD, write_folder
@@ -14,7 +15,7 @@ from envbuilder.util.errors import InputError, NoFitError
 
 
 def lock_of(*pins):
-    return Lock("linux-x86_64", "3.12", "2.28", (), pins)
+    return Lock(load_catalog().builds[-1], "3.12", "2.28", (), pins)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def check(tmp_path, monkeypatch):
 
     def run(name, force=False):
         plan = prepare(Request("yolov5", gpu=("t4",), force=force), Progress(), Path()).plan()
-        lock = Lock("linux-x86_64", "3.12", "2.28", (Pin("torch", "2"),), (Pin(name, "1"),))
+        lock = Lock(plan.build, "3.12", "2.28", (Pin("torch", "2"),), (Pin(name, "1"),))
         return list(preflight.check_system(plan, lock))
 
     return run

@@ -15,18 +15,17 @@ from envbuilder.lockfile.manifest import read_manifest
 from envbuilder.lockfile.store import StoredLock, plan_with
 from envbuilder.machine.describe import Description
 from envbuilder.project.model import Project
-from envbuilder.util.containment import Root
+from envbuilder.util import transaction
 from envbuilder.util.errors import InputError
 from envbuilder.util.files import shipped_folder
 from envbuilder.util.progress import Progress
-from envbuilder.util.work_folder import WorkFolder
 
 # As the first release wrote them. Every later release must open them whole.
 FORMAT_1 = Path(__file__).with_name("format-1")
 
 
 def read(path):
-    return lock_files.read_lock(StoredLock(path, read_manifest(path)), Project("any", path))
+    return lock_files.read_lock(StoredLock(path, read_manifest(path)), Project("any", FORMAT_1))
 
 
 def task_for(project, gpu, **flags):
@@ -101,13 +100,12 @@ def test_a_damaged_lock_is_refused_with_its_cause(copy, file, old, new, words):
 
 
 def test_a_lock_that_a_killed_run_set_aside_comes_back(copy):
-    root = Root(copy.parent)
-    work = WorkFolder(root, ".envbuild-relock")
-    work.create()
-    root.move(copy, work.path / "old/lock")
-    root.make_folder(work.path / "new/lock")
+    killed = transaction.Transaction(copy.parent)
+    killed.work.create()
+    killed.begin(["lock"])
+    copy.mkdir()
 
-    writing.finish_interrupted(copy.parent)
+    transaction.recover(copy.parent)
 
     assert [path.name for path in copy.parent.iterdir()] == ["lock"]
     assert read(copy) == read(FORMAT_1 / "lock")

@@ -29,7 +29,7 @@ def probe(simulator, environment, tmp_path):
     """Run the check that an image's `verify` step runs, and return its exit status and report."""
     project = Path(environment["prefix"]).parent
     plan = prepare(Request(str(project), Description(gpu=("a10",))), Progress(), tmp_path).plan()
-    lock = Lock(plan.inputs.platform, plan.python, "2.28", (Pin("torch", plan.torch_version),), ())
+    lock = Lock(plan.build, plan.python, "2.28", (Pin("torch", plan.torch_version),), ())
     files = all_files(assemble(plan, lock, [], ImageOptions(("cloud-init",))), plan)
     write_folder(tmp_path / "whole", files)
     unpack(files["user-data.gz"], tmp_path / "root")

@@ -1,0 +1,57 @@
+"""Getting a plan's lock: the stored one that it names, or a new one."""
+
+from dataclasses import replace
+
+from envbuilder.commands.session import Session
+from envbuilder.config.settings import Settings
+from envbuilder.environment.backends import BACKENDS
+from envbuilder.lockfile.inputs import inputs_digest
+from envbuilder.lockfile.lock_files import open_lock, with_plan
+from envbuilder.lockfile.model import Lock, Preferences, Resolver
+from envbuilder.lockfile.relaxed import relaxed_pins
+from envbuilder.plan.model import Plan
+from envbuilder.project.adapt import for_build
+from envbuilder.resolve.routing import RoutingResolver, with_routed_extensions
+from envbuilder.tools.toolbox import Toolbox
+
+
+class Locker:
+    def __init__(self, session: Session, own_settings: Settings | None = None) -> None:
+        """Tell the user what the project would send where, which they may be asked to agree to."""
+        session.consent.for_project(session.project)
+        self._session, context = session, session.context
+        self.tools = Toolbox(
+            context.settings,
+            context.catalog,
+            context.progress,
+            session.interpreter,
+            compiles=any(d.extension for d in session.inputs.project.dependencies),
+            own_settings=own_settings,
+        )
+
+    def lock(self, plan: Plan, preferences: Preferences | None = None) -> tuple[Plan, Lock]:
+        """Return the lock, and the plan with whatever other build or Python resolving led to."""
+        if folder := plan.lock:
+            plan, lock = open_lock(plan, folder)
+            self._session.consent.for_lock(lock, folder.name)
+        else:
+            preferences = preferences or Preferences()
+            plan, lock = self.resolve(plan, self.tools.resolver(preferences.pins), preferences)
+        with self._session.consent.hiding():
+            plan = with_routed_extensions(plan, self.tools.settings)
+        return plan, with_plan(lock, plan)
+
+    def resolve(
+        self, plan: Plan, resolver: Resolver, preferences: Preferences
+    ) -> tuple[Plan, Lock]:
+        session, overrides = self._session, plan.inputs.overrides
+        project = session.dated(session.inputs, overrides.as_of).project
+        digest = inputs_digest(project)
+        resolver = RoutingResolver(resolver, self.tools.settings, preferences.pins)
+        with session.consent.hiding():
+            plan, lock = BACKENDS[overrides.backend](self.tools).resolve(
+                plan, resolver, preferences
+            )
+        if overrides.relax:
+            lock = replace(lock, relaxed=relaxed_pins(for_build(project, plan.build), lock))
+        return plan, replace(lock, inputs=digest)

@@ -1,0 +1,138 @@
+"""The two kinds of environment. All that differs between them is in this file."""
+
+import os
+import shlex
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from envbuilder.environment import guard
+from envbuilder.install.installed import read_distributions, wheel_names
+from envbuilder.install.toolchain import conda_tools
+from envbuilder.lockfile.model import Lock, Preferences, Resolver
+from envbuilder.plan.model import Plan
+from envbuilder.resolve.conda import CondaLocker
+from envbuilder.resolve.locking import resolve_plan, split
+from envbuilder.tools.pip import venv_python
+from envbuilder.tools.pythons import conda_python
+from envbuilder.tools.toolbox import Toolbox
+from envbuilder.util.containment import Root
+
+
+class Backend(Protocol):
+    def __init__(self, tools: Toolbox) -> None: ...
+
+    def resolve(
+        self, plan: Plan, resolver: Resolver, preferences: Preferences
+    ) -> tuple[Plan, Lock]:
+        """Lock the plan. It comes back with any other build or Python that its packages need."""
+
+    def base_python(self, lock: Lock) -> Path:
+        """Return a Python to try an installation with, before the environment has its own."""
+
+    def python(self, prefix: Path) -> Path:
+        """Return where the environment's Python is."""
+
+    def has_python(self, prefix: Path, lock: Lock) -> bool:
+        """Return whether the environment is of this kind, on the Python that the lock would get."""
+
+    def prepare(self, prefix: Path, lock: Lock, *, is_new: bool) -> set[str]:
+        """Get the environment ready for wheels, and return the names of those it need not get."""
+
+    def hook_into_activation(self, root: Root, snippet: guard.Snippet) -> None:
+        """Have each shell run the guard's snippets on activation and deactivation."""
+
+    def activation(self, prefix: Path, name: str | None) -> str:
+        """Return the command that activates the environment."""
+
+
+class Venv:
+    def __init__(self, tools: Toolbox) -> None:
+        self._tools = tools
+
+    def resolve(
+        self, plan: Plan, resolver: Resolver, preferences: Preferences
+    ) -> tuple[Plan, Lock]:
+        with self._tools.progress.step("Resolving"):
+            return split(resolve_plan(plan, resolver, self._tools.settings, self._tools.progress))
+
+    def base_python(self, lock: Lock) -> Path:
+        return self._tools.pythons.get(lock.python)
+
+    def python(self, prefix: Path) -> Path:
+        return venv_python(prefix)
+
+    def has_python(self, prefix: Path, lock: Lock) -> bool:
+        base = self.base_python(lock)
+        if sys.platform == "win32":  # There a venv's Python is a copy.
+            configuration = prefix / "pyvenv.cfg"
+            return (
+                configuration.is_file() and os.fsencode(base.parent) in configuration.read_bytes()
+            )
+        return os.path.realpath(self.python(prefix)) == os.path.realpath(base)
+
+    def prepare(self, prefix: Path, lock: Lock, *, is_new: bool) -> set[str]:
+        present = wheel_names(prefix)  # Not the pip that `venv` brings, which is not the lock's.
+        if is_new:
+            self._tools.installer.make_venv(self.base_python(lock), prefix)
+        return present
+
+    def hook_into_activation(self, root: Root, snippet: guard.Snippet) -> None:
+        guard.extend_venv_scripts(root, snippet)
+
+    def activation(self, prefix: Path, name: str | None) -> str:
+        if sys.platform == "win32":
+            return f'& "{prefix / "Scripts" / "activate.ps1"}"'
+        if prefix.is_relative_to(Path.cwd()):
+            prefix = prefix.relative_to(Path.cwd())
+        script = str(prefix / "bin" / "activate")
+        return f"source {shlex.quote(f'./{script}' if script.startswith('-') else script)}"
+
+
+class Conda:
+    def __init__(self, tools: Toolbox) -> None:
+        self._tools = tools
+
+    def resolve(
+        self, plan: Plan, resolver: Resolver, preferences: Preferences
+    ) -> tuple[Plan, Lock]:
+        tools = self._tools
+        locker = CondaLocker(
+            tools.conda.program, resolver, tools.settings, tools.progress, conda_tools, preferences
+        )
+        with tools.progress.step("Resolving"):
+            return locker.lock(plan)
+
+    def base_python(self, lock: Lock) -> Path:
+        return self._tools.pythons.find(lock.python) or Path(sys.executable)
+
+    def python(self, prefix: Path) -> Path:
+        return conda_python(prefix)
+
+    def has_python(self, prefix: Path, lock: Lock) -> bool:
+        pythons = [package for package in lock.conda_packages if package.name == "python"]
+        return any((prefix / "conda-meta" / f"{python.key}.json").exists() for python in pythons)
+
+    def prepare(self, prefix: Path, lock: Lock, *, is_new: bool) -> set[str]:
+        assert lock.conda
+        tools = self._tools
+        installed = {
+            package.key for package in read_distributions(prefix) if package.kind == "conda"
+        }
+        missing = tuple(package for package in lock.conda.packages if package.key not in installed)
+        if missing:
+            what = f"Python and {len(missing) - 1}" if is_new else len(missing)
+            with tools.progress.step(f"Installing {what} conda packages"):
+                conda_lock = replace(lock.conda, packages=missing)
+                tools.conda.create(conda_lock, prefix, tools.settings, tools.progress)
+        return wheel_names(prefix)  # Whatever conda has installed, under whichever name.
+
+    def hook_into_activation(self, root: Root, snippet: guard.Snippet) -> None:
+        guard.write_conda_hooks(root, snippet)
+
+    def activation(self, prefix: Path, name: str | None) -> str:
+        return self._tools.conda.activation(prefix, name)
+
+
+BACKENDS: dict[str, type[Backend]] = {"venv": Venv, "conda": Conda}

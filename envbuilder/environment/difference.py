@@ -1,0 +1,108 @@
+"""What must leave an environment so that it can be brought to a lock in place."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from envbuilder.environment import fingerprints
+from envbuilder.environment.guard import is_guarded
+from envbuilder.environment.record import Record, lock_to_json
+from envbuilder.environment.user_files import UserFiles
+from envbuilder.install.installed import Distribution, read_distributions, site_folders
+from envbuilder.lockfile.model import Lock
+from envbuilder.util.containment import Root
+from envbuilder.util.files import local_path
+
+
+@dataclass(frozen=True)
+class Difference:
+    outdated: list[Distribution]
+    """The packages that the lock lacks or has otherwise, and those that are damaged."""
+    user_files: UserFiles
+
+    def remove_from(self, prefix: Path) -> None:
+        """Remove the packages by their own lists, and the user's additions, which are saved."""
+        root, folders = Root(prefix), set()
+        for path in (*self.user_files.displaced, *self.user_files.package_files):
+            root.remove(path)
+        for package in self.outdated:
+            for file in map(Path, package.paths):
+                if root.contains(file) and (file.is_symlink() or not file.is_dir()):
+                    root.remove(file)
+                    folders.add(file.parent)
+        for folder in sorted(folders, reverse=True):
+            root.remove(folder / "__pycache__")
+            for emptied in folder.relative_to(prefix).joinpath("_").parents[:-1]:
+                root.remove_if_empty(emptied)
+
+
+def find_difference(
+    prefix: Path, record: Record, user_files: UserFiles, lock: Lock, extensions: str
+) -> Difference | None:
+    """Compare the environment with the lock. Return None if it has to be built anew.
+
+    `extensions` is the fingerprint of what the lock's extensions would be compiled from.
+    """
+    recorded, now = record.fingerprints.packages, fingerprints.of_packages(prefix)
+    same_python = recorded.get(fingerprints.PYTHON) == now[fingerprints.PYTHON]
+    if not same_python or not is_guarded(prefix) or _has_edited_frame(prefix, user_files):
+        return None
+    changed = {key for key in recorded if now.get(key) != recorded[key]} - {
+        fingerprints.OTHER_FILES
+    }
+    keeps_extensions = not changed and extensions == record.fingerprints.extensions != ""
+    packages = [p for p in read_distributions(prefix) if p not in user_files.packages]
+    outdated = [p for p in packages if p.key in changed]
+    outdated += _outdated_conda_packages(packages, lock)
+    outdated += _outdated_wheels(packages, record, lock, keeps_extensions)
+    outdated = _with_sharers(outdated, user_files.packages, packages)
+    # pip cannot install itself, and everything in a conda environment stands on its Python.
+    if any(package.name in ("pip", "python") for package in (*outdated, *user_files.packages)):
+        return None
+    return Difference(outdated, user_files)
+
+
+def _has_edited_frame(prefix: Path, user_files: UserFiles) -> bool:
+    """Return whether a file such as `pip.conf` is edited, which only a new build writes."""
+    sites = [site.relative_to(prefix) for site in site_folders(prefix)]
+    return not all(any(map(path.is_relative_to, sites)) for path in user_files.displaced)
+
+
+def _outdated_conda_packages(packages: list[Distribution], lock: Lock) -> list[Distribution]:
+    wanted = {package.key for package in lock.conda_packages}
+    return [p for p in packages if p.kind == "conda" and p.key not in wanted]
+
+
+def _outdated_wheels(
+    packages: list[Distribution], record: Record, lock: Lock, keeps_extensions: bool
+) -> list[Distribution]:
+    new = lock_to_json(lock)
+    wanted = {pin["name"]: pin for pin in (*new["torch"], *new["project"])}
+    had = {pin["name"]: pin for pin in (*record.lock["torch"], *record.lock["project"])}
+    from_conda = {path for p in packages if p.kind == "conda" for path in p.paths}
+    # A lock does not name an extension's own needs, nor a local folder that has no name.
+    has_unnamed = "" in had or bool(record.plan.get("extensions"))
+    outdated = []
+    for package in packages:
+        if package.kind != "wheel" or str(package.listing) in from_conda:
+            continue
+        if pin := had.get(package.name):
+            is_local = local_path(pin.get("url")) is not None  # Any of its files may be new.
+            stays = wanted.get(package.name) == pin and not is_local
+        else:
+            stays = package.name not in wanted and (keeps_extensions or not has_unnamed)
+        if not stays:
+            outdated.append(package)
+    return outdated
+
+
+def _with_sharers(
+    outdated: list[Distribution], by_hand: list[Distribution], packages: list[Distribution]
+) -> list[Distribution]:
+    """Add the packages that would lose a file, which they share with one that is removed."""
+    leaving = {package.listing: package for package in outdated}
+    newest = [*outdated, *by_hand]
+    while newest:
+        lost = {path for package in newest for path in package.paths}
+        newest = [p for p in packages if p.listing not in leaving and not lost.isdisjoint(p.paths)]
+        leaving |= {package.listing: package for package in newest}
+    return list(leaving.values())

@@ -1,0 +1,64 @@
+"""The programs that one run uses, as its settings choose them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from envbuilder.catalog.catalog import Catalog
+from envbuilder.config.settings import Settings
+from envbuilder.lockfile.model import Resolver
+from envbuilder.tools.conda import Conda, get_conda
+from envbuilder.tools.installers import Installer, PipInstaller, UvInstaller
+from envbuilder.tools.pip import PipToolsResolver
+from envbuilder.tools.pythons import Interpreter, Pythons
+from envbuilder.tools.uv import UvResolver
+from envbuilder.util.progress import Progress
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    """Each program is found, or fetched, when it is first needed."""
+
+    settings: Settings
+    catalog: Catalog
+    progress: Progress
+    interpreter: Interpreter | None = None
+    """The Python that `--python` pointed to."""
+    compiles: bool = False
+    """Whether a Python needs its headers."""
+    own_settings: Settings | None = None
+    """Says where the programs themselves come from, if not from where the packages do."""
+
+    @cached_property
+    def pythons(self) -> Pythons:
+        return Pythons(
+            self._program_settings,
+            self.progress,
+            self.interpreter,
+            ensurepip=self._uses_pip,
+            headers=self.compiles,
+        )
+
+    @cached_property
+    def installer(self) -> Installer:
+        return (PipInstaller if self._uses_pip else UvInstaller)(self.settings, self.progress)
+
+    @cached_property
+    def conda(self) -> Conda:
+        return get_conda(self._program_settings, self.progress)
+
+    def resolver(
+        self, preferred: tuple[str, ...] = (), on_build: Callable[[str], None] | None = None
+    ) -> Resolver:
+        """Return a resolver that keeps the `preferred` pins where it can."""
+        if self._uses_pip:
+            return PipToolsResolver(self.settings, self.pythons, preferred, self._program_settings)
+        return UvResolver(self.settings, self.pythons, preferred, on_build)
+
+    @property
+    def _uses_pip(self) -> bool:
+        return self.settings.installer == "pip"
+
+    @property
+    def _program_settings(self) -> Settings:
+        return self.own_settings or self.settings
