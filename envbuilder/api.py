@@ -40,7 +40,7 @@ __all__ = [
 
 @as_install_errors()
 def detect() -> dict[str, Any]:
-    """This machine. Saved as JSON, it is a machine file."""
+    """Describe this machine. Saved as JSON, it is a machine file."""
     return machine_to_json(Context.load(Request(), Progress()).here)
 
 
@@ -53,7 +53,7 @@ def plan(
     progress: Progress | None = None,
     **options: Unpack[Options],
 ) -> dict[str, Any]:
-    """The torch build and Python that `create` would choose, and why."""
+    """Return the torch build and Python that `create` would choose, and why."""
     wanted = _request(options, Options, project)
     return show_plan(wanted, progress or Progress(), explain=explain, resolve=resolve)[1]
 

@@ -1,11 +1,14 @@
 """`Root`, which makes every change to the disk, and the work folders that recovery trusts."""
 
 import os
+import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
+from envbuilder.util import containment
 from envbuilder.util.containment import OutsideError, Root
 from envbuilder.util.errors import InputError
 from envbuilder.util.work_folder import WorkFolder
@@ -113,3 +116,24 @@ def test_what_merely_has_the_name_of_a_work_folder_is_left_alone(root, tmp_path,
         work.create()
 
     assert exact_state(tmp_path) == before
+
+
+# These run alone in another Python, or on another machine, and cannot import envbuild.
+STANDALONE = ("_script.py", "verify/probe", "doctor/collector", "image/target/")
+CHANGING = re.compile(
+    r"\.(unlink|rename|rmdir|mkdir|symlink_to|hardlink_to|chmod)\(|\btempfile\.|\bFileLock\("
+    r"|shutil\.(rmtree|copy\w*(?<!obj)|move)\(|\bos\.(remove|replace|link|symlink|makedirs|chown)\("
+    r"|\.open\(.[wax]|\.write_(text|bytes)\([^,()]*(\([^()]*\))?(, encoding=[^()]*)?\)$",
+    re.MULTILINE,
+)
+
+
+def test_the_source_changes_the_disk_only_through_a_root():
+    source, direct = Path(containment.__file__).parents[1], set()
+    for path in source.rglob("*.py"):
+        if CHANGING.search(path.read_text(encoding="utf-8")):
+            direct.add(path.relative_to(source).as_posix())
+
+    assert {name for name in direct if not any(map(name.__contains__, STANDALONE))} == {
+        "util/containment.py"
+    }

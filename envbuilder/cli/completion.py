@@ -50,7 +50,7 @@ def _offering(
 
 
 def gpu_words(context: "Context") -> list[str]:
-    """Without spaces, which a shell would split, and without the brands that nobody types."""
+    """Return the GPUs' names without spaces, and without the brands that nobody types."""
     names = (gpu.name.lower().replace(" ", "-") for gpu in context.catalog.gpus)
     return [
         "none",
@@ -67,7 +67,7 @@ targets = _offering(lambda context: context.settings.targets)
 def projects(
     _context: click.Context, _parameter: click.Parameter, typed: str
 ) -> list[CompletionItem]:
-    """A shell shows either words or files, so recipes come up only when no file begins so."""
+    """Offer recipes when no file begins so, since a shell shows either words or files."""
     from envbuilder.project.recipes import shipped_recipes
 
     recipes = [

@@ -1,7 +1,6 @@
 """`envbuild lock`"""
 
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -26,79 +25,55 @@ def command(output: Output, /, folder: Path | None, every: bool, check: bool, **
 
     Existing pins are kept where they still fit. Targets that come to the same build share a lock.
     """
-    from envbuilder.commands import lock_check
-    from envbuilder.commands.lock import relock
-    from envbuilder.commands.lock_targets import unused_locks
-    from envbuilder.commands.places import default_output
-    from envbuilder.commands.session import prepare
-    from envbuilder.lockfile.store import LockStore
-    from envbuilder.plan.document import plan_to_json
+    from envbuilder.commands.lock import check_locks, lock
 
+    request = options.request(output, given)
     if check and (given["upgrade"] or given["upgrade_package"]):
         raise click.UsageError("--check changes nothing, so it cannot upgrade.")
-    output.offline = output.offline or check or None
-    request = options.request(output, given)
-    session = prepare(request, output, Path.cwd(), machines=False)
-    store = LockStore.of(session.inputs.project, folder)
     if check:
-        faults = lock_check.check(session, store, every=every)
-        stale, hints = [f.text for f in faults], list(dict.fromkeys(f.remedy for f in faults))
-        unused = unused_locks(session, store)
-        closing = hints or ["The locks match their inputs."]
-        output.result(
-            {"schema": 1, "stale": stale, "hints": hints, "unused": list(map(str, unused))},
-            lambda: chain(_unused_lines(unused), map(wrap, [*stale, *closing])),
-        )
-        return 1 if stale else 0
-
-    if folder is None:
-        default_output(store.folder)
+        document = check_locks(request, output, folder, every=every)
+        output.result(document, lambda: _check_lines(document))
+        return 1 if document["stale"] else 0
     upgrade = None if given["upgrade"] else frozenset(given["upgrade_package"])
-    results, removed = relock(session, store, upgrade, every=every)
-    unused = unused_locks(session, store)
-    locks = [
-        {
-            "folder": str(written.folder),
-            "status": written.status,
-            "targets": list(written.targets),
-            "plan": plan_to_json(written.plan),
-            "changes": [{"name": n, "from": old, "to": new} for n, old, new in written.changes],
-        }
-        for written in results
-    ]
-    left = {"removed": list(map(str, removed)), "unused": list(map(str, unused))}
-    output.result(
-        {"schema": 1, "locks": locks, **left},
-        lambda: chain(_lines(locks, removed), _unused_lines(unused)),
-    )
+    document = lock(request, output, folder, every=every, upgrade=upgrade)
+    output.result(document, lambda: _lock_lines(document))
     return 0
 
 
-def _shown(folder: Path) -> str:
-    return str(folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder)
+def _check_lines(document: dict[str, Any]) -> Iterator[str]:
+    yield from _unused_lines(document)
+    yield from map(wrap, document["stale"])
+    yield from map(wrap, document["hints"] or ["The locks match their inputs."])
 
 
-def _unused_lines(folders: list[Path]) -> Iterator[str]:
-    for folder in folders:
-        yield text.warning(f"Delete {_shown(folder)}: the settings have none of its targets.")
-
-
-def _lines(locks: list[dict[str, Any]], removed: list[Path]) -> Iterator[str]:
-    for lock in locks:
-        yield f"{click.style(_shown(Path(lock['folder'])), bold=True)} ({lock['status']})"
+def _lock_lines(document: dict[str, Any]) -> Iterator[str]:
+    changes: dict[str, dict[str, Any]] = {}
+    warnings: list[str] = []
+    for lock in document["locks"]:
+        yield f"{click.style(_shown(lock['folder']), bold=True)} ({lock['status']})"
         yield wrap(", ".join(lock["targets"]), "  for ")
         if day := lock["plan"]["as_of"]:
             yield f"  as of {day}"
-        for change in lock["changes"]:
-            name, old, new = change.values()
-            yield (
-                f"  ~ {name} {old} -> {new}"
-                if old and new
-                else f"  {'+' if new else '-'} {name} {new or old}"
-            )
-    yield from (f"{click.style(_shown(folder), bold=True)} (removed)" for folder in removed)
-    changes = {str(change): change for lock in locks for change in lock["plan"]["changes"]}
+        for move in lock["changes"]:
+            name, old, new = move.values()
+            if old and new:
+                yield f"  ~ {name} {old} -> {new}"
+            else:
+                yield f"  + {name} {new}" if new else f"  - {name} {old}"
+        changes |= {str(change): change for change in lock["plan"]["changes"]}
+        warnings += lock["plan"]["warnings"]
+    for folder in document["removed"]:
+        yield f"{click.style(_shown(folder), bold=True)} (removed)"
     yield from text.change_lines(list(changes.values()))
-    yield from map(
-        text.warning, dict.fromkeys(w for lock in locks for w in lock["plan"]["warnings"])
-    )
+    yield from map(text.warning, dict.fromkeys(warnings))
+    yield from _unused_lines(document)
+
+
+def _unused_lines(document: dict[str, Any]) -> Iterator[str]:
+    for folder in document["unused"]:
+        yield text.warning(f"Delete {_shown(folder)}: the settings have none of its targets.")
+
+
+def _shown(folder: str) -> str:
+    path = Path(folder)
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -34,7 +34,7 @@ def _group(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
 
 
 def _switch(*names: str, help: str) -> Callable[[Any], Any]:
-    """A flag that may come before or after the command's name."""
+    """Make a flag that may come before or after the command's name."""
 
     def remember(context: click.Context, option: click.Parameter, given: bool) -> None:
         if given:

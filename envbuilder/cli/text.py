@@ -79,16 +79,16 @@ def _place(entry: dict[str, Any]) -> str:
 
 
 def change_lines(changes: list[dict[str, Any]]) -> Iterator[str]:
-    """Lines that met the same fate for the same reason are listed together."""
+    """List the changes, with lines that were changed alike for one reason together."""
 
-    def fate(change: dict[str, Any]) -> tuple[str, str, str]:
+    def kind(change: dict[str, Any]) -> tuple[str, str, str]:
         return change["file"], change["action"], change["reason"]
 
-    first = {fate(change): position for position, change in reversed(list(enumerate(changes)))}
+    first = {kind(change): position for position, change in reversed(list(enumerate(changes)))}
     if changes:
         yield "\nChanges to the project's lines:"
     for (file, action, reason), group in groupby(
-        sorted(changes, key=lambda c: first[fate(c)]), fate
+        sorted(changes, key=lambda c: first[kind(c)]), kind
     ):
         same = list(group)
         if len(same) == 1:
@@ -99,14 +99,16 @@ def change_lines(changes: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def _name(text: str) -> str:
-    """A pinned package's name alone, which keeps the list of a whole export short."""
+    """Return a pinned package's name alone, which keeps the list of a whole export short."""
     match = re.match(r"([\w.-]+) ?[=@<>~;[]", text)
     return match[1] if match else text
 
 
 def report_lines(report: dict[str, Any]) -> Iterator[str]:
     for check in report["checks"]:
-        status = click.style(f"{check['status']:8}", _COLOURS[check["status"]])
+        is_warning = check["status"] == "skipped" and check.get("problem") not in (None, "busy")
+        label = "warning" if is_warning else check["status"]
+        status = click.style(f"{label:8}", _COLOURS[check["status"]])
         yield wrap(f"{check['name']}: {check['detail']}", f"{status}{check['device']:8}")
     folders: dict[str, list[str]] = {}
     for library in report["libraries"]:

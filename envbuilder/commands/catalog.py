@@ -12,7 +12,7 @@ from envbuilder.util.containment import Root
 def refresh_catalog(
     context: Context, folder: Path | None, *, save: bool
 ) -> tuple[list[str], Path | None]:
-    """What changed, and where it was saved: in `folder`, or by default for this user."""
+    """Return what changed, and where it was saved: in `folder`, or else for this user."""
     old = read_catalog(folder) if folder and (folder / "catalog.toml").exists() else context.catalog
     new = refresh(old, context.settings, context.progress, date.today())
     folder = folder or saved_folder(context.settings.data_dir)

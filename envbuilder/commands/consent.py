@@ -30,7 +30,7 @@ class Consent:
         found: list[Disclosure] = []
         for pin in lock.pins:
             found += in_url(pin.url, origin, _revealed_in(pin.url))
-        for package in lock.conda.packages if lock.conda else ():
+        for package in lock.conda_packages:
             found += in_url(package.url, origin, conda_variables(package.url))
         for one in found:
             keep_secret(*one.secrets[0])  # An installer quotes the address that it filled in.

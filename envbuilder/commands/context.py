@@ -16,6 +16,8 @@ from envbuilder.util.progress import Progress
 
 @dataclass(frozen=True)
 class Context:
+    """The settings, the catalog and this machine. The last two are read when first needed."""
+
     settings: Settings
     progress: Progress
 

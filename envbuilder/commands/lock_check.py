@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from envbuilder.commands.lock_targets import inputs_by_target, removed_targets
 from envbuilder.commands.session import Session
 from envbuilder.lockfile import lock_files
-from envbuilder.lockfile.selection import STALE, verdict
+from envbuilder.lockfile.selection import STALE, judge
 from envbuilder.lockfile.store import LockStore, StoredLock
 from envbuilder.machine.model import Machine
 from envbuilder.plan.model import PlanInputs
@@ -18,20 +18,26 @@ class StaleLock:
     remedy: str
 
 
-def check(session: Session, store: LockStore, *, every: bool) -> list[StaleLock]:
-    """With no machine flags, every target in the settings and every other lock is checked."""
+def find_stale(session: Session, store: LockStore, *, every: bool) -> list[StaleLock]:
+    """Check the machines that the flags name. With none named, check every target and lock."""
     description, backend = session.description, session.inputs.overrides.backend
     locks = [s for s in store.locks() if s.manifest.backend == backend] or store.locks()
-    bare = not (description or every)
-    with_all = every or (bare and bool(session.context.settings.targets))
-    asked = inputs_by_target(session, description, every=with_all) if with_all or not bare else {}
-    change = "with --all in place of" if bare else "without"
-    found = [
-        StaleLock(text, f"To renew the locks, run this command {change} --check.")
-        for name, inputs in asked.items()
-        for text in _of_target(name, inputs, locks, session)
-    ]
-    for stored in (s for s in locks if bare and not asked.keys() & s.manifest.targets):
+    names_machines = bool(description) or every
+    if names_machines:
+        asked = inputs_by_target(session, description, every=every)
+    elif session.context.settings.targets:
+        asked = inputs_by_target(session, description, every=True)
+    else:
+        asked = {}
+
+    found = []
+    change = "without" if names_machines else "with --all in place of"
+    for name, inputs in asked.items():
+        for text in _of_target(name, inputs, locks, session):
+            found.append(StaleLock(text, f"To renew the locks, run this command {change} --check."))
+    for stored in locks:
+        if names_machines or asked.keys() & stored.manifest.targets:
+            continue
         anywhere = replace(session.inputs, machines=(Machine(stored.manifest.build.platform),))
         if fault := _fault(stored, anywhere, session):
             found.append(StaleLock(f"{stored.folder.name}: {fault}.", _remedy(stored, session)))
@@ -53,14 +59,14 @@ def _of_target(
 
 
 def _fault(stored: StoredLock, inputs: PlanInputs, session: Session) -> str | None:
-    outcome = verdict(inputs, stored, session.dated)
+    outcome = judge(inputs, stored, session.dated)
     if outcome != STALE and (edited := lock_files.edited_files(stored)):
         return f"{' and '.join(edited)} is not as it was written"
     return outcome if isinstance(outcome, str) else None
 
 
 def _remedy(stored: StoredLock, session: Session) -> str:
-    """Locking for this machine would leave another machine's lock as stale as it is."""
+    """Say how to renew the lock, which locking for this machine would not do."""
     names, gone = stored.manifest.targets, removed_targets(session, stored)
     if gone.issuperset(names):
         return f"Delete {stored.folder.name}, or put {' or '.join(names)} back in the settings."

@@ -17,7 +17,7 @@ from envbuilder.util.errors import InputError
 def inputs_by_target(
     session: Session, description: Description, *, every: bool
 ) -> dict[str, PlanInputs]:
-    """One for each target, and one for the machines that the other flags describe together."""
+    """Return inputs for each target, and for the machines that the other flags describe."""
     context = session.context
     names = (*description.target, *(context.settings.targets if every else ()))
     if every and not names:
@@ -34,7 +34,7 @@ def inputs_by_target(
 
 
 def widened(inputs: PlanInputs) -> PlanInputs:
-    """A lock should not need a newer system merely because its maker has one."""
+    """Lower the machines' system versions, so that a lock needs no newer one than it must."""
     policy = inputs.catalog.policy
     breaking = [fault.glibc_from for fault in inputs.catalog.faults if fault.glibc_from]
 
@@ -53,7 +53,7 @@ def widened(inputs: PlanInputs) -> PlanInputs:
 
 
 def removed_targets(session: Session, stored: StoredLock) -> set[str]:
-    """Those that the lock was made for, and that the settings no longer have."""
+    """Return the targets that the lock was made for, and that the settings no longer have."""
     named = {name for name in stored.manifest.targets if not is_description(name)}
     return named - session.context.settings.targets.keys()
 

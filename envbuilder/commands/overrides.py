@@ -12,7 +12,7 @@ from envbuilder.util.errors import InputError, did_you_mean
 
 
 def parse_torch(text: str | None) -> tuple[SpecifierSet | None, str | None]:
-    """The versions, and the variant if a label such as `+cu118` names one."""
+    """Return the versions, and the variant if a label such as `+cu118` names one."""
     if text is None:
         return None, None
     versions, _, label = re.sub(r"(?i)^(py)?torch|\s", "", text.strip()).partition("+")
@@ -49,7 +49,7 @@ def parse_variant(text: str | None, catalog: Catalog) -> str | None:
 
 
 def python_minor(text: str) -> str | None:
-    """`3.11` for any way of writing that version; None for what must be a path."""
+    """Return `3.11` for any way of writing that version, and None for what must be a path."""
     match = re.fullmatch(r"(?i)(?:c?python|py|cp)?3\.?(\d{1,2})(?:\.\d+)?", text.strip(), re.ASCII)
     return f"3.{int(match[1])}" if match else None
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from envbuilder.environment.record import DamagedRecordError, read_record
+from envbuilder.environment.environment import Environment
 from envbuilder.project.source import Source
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError
@@ -36,10 +36,7 @@ def default_prefix(source: Source, progress: Progress) -> Path:
     hint = f"Remove the link, or name the environment's folder with --prefix, as in -p {target}."
     if is_tracked(place):
         raise InputError(f"{place} is a link to {target} that came with the repository.", hint)
-    try:
-        record = read_record(target)
-    except DamagedRecordError:
-        record = None
+    record = Environment(target).record()
     if record is None:
         if not progress.confirm(f"{place} is a link, so the environment goes to {target}."):
             raise InputError("Nothing was changed.", hint)

@@ -13,7 +13,7 @@ from envbuilder.util.progress import Progress
 def show_plan(
     request: Request, progress: Progress, *, explain: bool, resolve: bool
 ) -> tuple[Plan, dict[str, Any]]:
-    """The plan, and its JSON."""
+    """Return the plan, and its JSON."""
     resolved: dict[str, Any] = {}
     with Root.temporary() as clones:
         session = prepare(request, progress, clones.folder)

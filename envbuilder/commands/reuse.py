@@ -78,7 +78,7 @@ class ExistingEnvironment:
 
     session: Session
     first_plan: Plan
-    """What would be built in an empty folder."""
+    """What `create` would build in an empty folder."""
     prefix: Path
     record: Record
 
@@ -91,13 +91,13 @@ class ExistingEnvironment:
         if not (record and _is_same_request(session, prefix, record, now)):
             return None
         existing = cls(session, first_plan, prefix, record)
-        if existing._is_bound:
+        if existing._follows_stored_lock:
             return existing if existing._has_the_stored_lock() else None
         # Flags that describe another machine ask for that machine's build.
         machines = list(map(machine_to_json, session.inputs.machines))
-        asks_anew = session.description and machines != record.plan["machines"]
-        moved = now.first_choice != record.fingerprints.first_choice
-        return None if asks_anew and moved else existing
+        has_other_machines = bool(session.description) and machines != record.plan["machines"]
+        has_other_choice = now.first_choice != record.fingerprints.first_choice
+        return None if has_other_machines and has_other_choice else existing
 
     @cached_property
     def packages(self) -> dict[str, str]:
@@ -121,6 +121,7 @@ class ExistingEnvironment:
         return is_final and self.check == self.record.fingerprints.check
 
     def added(self) -> list[str]:
+        """Return the packages that envbuild did not install."""
         return sorted(self.packages.keys() - self.record.fingerprints.packages.keys())
 
     def drifted(self) -> list[str]:
@@ -130,13 +131,13 @@ class ExistingEnvironment:
             for name, files in self.record.fingerprints.packages.items()
             if self.packages.get(name) != files and name != fingerprints.OTHER_FILES
         ]
-        return sorted(changed) + (self.added() if self._is_bound else [])
+        return sorted(changed) + (self.added() if self._follows_stored_lock else [])
 
     def own_plan(self) -> Plan | None:
         """Return the plan of its own lock, if the lock is whole and fits the machine."""
         from envbuilder.lockfile.lock_files import edited_files
 
-        if self._is_bound:
+        if self._follows_stored_lock:
             return self.first_plan
         first, folder = self.first_plan, lock_folder(self.prefix)
         try:
@@ -150,7 +151,7 @@ class ExistingEnvironment:
         return replace(first, lock=folder) if same else own
 
     @property
-    def _is_bound(self) -> bool:
+    def _follows_stored_lock(self) -> bool:
         """Whether a stored lock says what it must hold. A shipped lock only saves time."""
         lock, request = self.first_plan.lock, self.session.request
         insisted = request.requires_lock

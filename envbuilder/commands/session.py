@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from packaging.utils import canonicalize_name
 
 from envbuilder.catalog.store import staleness_hint
-from envbuilder.commands import overrides as parse
 from envbuilder.commands.consent import Consent
 from envbuilder.commands.context import Context
+from envbuilder.commands.overrides import parse_as_of, parse_torch, parse_variant, python_minor
 from envbuilder.config.request import Request
 from envbuilder.lockfile.inputs import inputs_digest
 from envbuilder.lockfile.selection import choose
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Session:
+    """One command's work on one project: all that has been read, and the inputs of its plan."""
+
     context: Context
     source: Source
     inputs: PlanInputs
@@ -54,14 +56,14 @@ class Session:
         return bool(self.description) or self.inputs.overrides.variant == "cpu"
 
     def dated(self, inputs: PlanInputs, day: date | None) -> PlanInputs:
-        """As if `--as-of` gave this day, unless it gives another."""
+        """Return the inputs as if `--as-of` gave this day, unless it gives another."""
         if day is None or inputs.overrides.as_of:
             return inputs
         project = for_backend(self.project, inputs.overrides.backend, dated=True)
         return replace(inputs, project=project, overrides=replace(inputs.overrides, as_of=day))
 
     def plan(self) -> Plan:
-        """That of a stored lock, where one applies."""
+        """Return the stored lock's plan if one applies, or else make a new plan."""
         if self.request.locked is False:
             return make_plan(self.inputs)
         return choose(
@@ -76,9 +78,10 @@ class Session:
 def prepare(
     request: Request, progress: Progress, clone_into: Path, *, machines: bool = True
 ) -> Session:
-    """A project that needs cloning goes into a folder of its name under `clone_into`.
+    """Find and read the project, load its settings, and detect or describe the machines.
 
-    Without `machines`, the question is left for the caller to ask about machines of its choice.
+    A project that needs cloning goes into a folder of its name under `clone_into`. Without
+    `machines` the inputs have none, and the caller fills in those of its choice.
     """
     source = locate(request.project)
     if source.folder is None and (request.clone or request.ref or not source.recipe):
@@ -94,23 +97,22 @@ def prepare(
     project = replace(project, addresses=settings.project_addresses, main_index=settings.index_url)
     if hint := staleness_hint(catalog, date.today()):
         project = replace(project, notes=(*project.notes, hint))
-    conda = settings.backend == "conda" or (settings.backend is None and project.conda_file)
-    backend: Backend = "conda" if conda else "venv"
-    torch, label = parse.parse_torch(settings.torch)
+    backend = cast(Backend, settings.backend or ("conda" if project.conda_file else "venv"))
+    torch, label = parse_torch(settings.torch)
     python, interpreter = _python(settings.python)
     overrides = Overrides(
         torch=torch,
-        variant=parse.parse_variant(settings.variant or label, catalog),
+        variant=parse_variant(settings.variant or label, catalog),
         python=python,
         torch_index=settings.torch_index,
         backend=backend,
-        as_of=parse.parse_as_of(settings.as_of, source.folder),
+        as_of=parse_as_of(settings.as_of, source.folder),
         force=request.force,
         relax=request.relax,
     )
-    about = context.machines(Description.of(request)) if machines else ()
+    described = context.machines(Description.of(request)) if machines else ()
     inputs = PlanInputs(
-        for_backend(project, backend, dated=bool(overrides.as_of)), about, overrides, catalog
+        for_backend(project, backend, dated=bool(overrides.as_of)), described, overrides, catalog
     )
     return Session(context, source, inputs, interpreter, request, project, Consent(progress))
 
@@ -134,13 +136,11 @@ def _has_gpu(context: Context, request: Request, source: Source, *, locking: boo
         for_gpu = load_project(source, _selection(request), context.catalog)
         for stored in LockStore.of(for_gpu).locks():
             made = stored.manifest
-            fitted = for_backend(
-                for_gpu, "conda" if made.backend == "conda" else "venv", dated=bool(made.as_of)
-            )
+            fitted = for_backend(for_gpu, made.backend, dated=bool(made.as_of))
             if made.inputs == inputs_digest(fitted):
                 return True
-    label = parse.parse_torch(settings.torch)[1]
-    variant = parse.parse_variant(settings.variant or label, context.catalog)
+    label = parse_torch(settings.torch)[1]
+    variant = parse_variant(settings.variant or label, context.catalog)
     if variant:
         return variant != "cpu"
     return any(gpu.vendor != "apple" for _, gpu in wanted_gpus(context.machines(description), ""))
@@ -157,8 +157,11 @@ def _clone(source: Source, request: Request, progress: Progress, into: Path) -> 
 
 
 def _python(text: str | None) -> tuple[str | None, "Interpreter | None"]:
-    if text is None or (minor := parse.python_minor(text)):
-        return text and minor, None
+    """Return the version that `--python` asks for, and the interpreter if it names a program."""
+    if text is None:
+        return None, None
+    if minor := python_minor(text):
+        return minor, None
     from envbuilder.tools.pythons import named_interpreter
 
     interpreter = named_interpreter(Path(shutil.which(text) or text).absolute())

@@ -1,37 +1,46 @@
 """Reading a conda-lock file, and the addresses in it."""
 
-import re
+from typing import Annotated
 from urllib.parse import unquote
 
+import msgspec
 import yaml
 
 from envbuilder.lockfile.model import CondaLock, CondaPackage
 from envbuilder.util.errors import InputError, redact
 from envbuilder.util.files import parse_yaml
-from envbuilder.util.shapes import shaped
+from envbuilder.util.schema import matching
 
 _REMEDY = "Make it again with `envbuild lock`."
 # It names a file in the cache too. Only what conda allows in a version may be percent-encoded.
 _ARCHIVE = r"\w(?:[\w.+!=-]|%21|%2[Bb]|%3[Dd])*\.(?:conda|tar\.bz2)"
-_PACKAGE = {
-    "name": str,
-    "version": str,
-    "url": re.compile(rf"\w+://[^\s\0\ud800-\udfff]*/[\w.-]+/{_ARCHIVE}"),
-    "hash": {"md5": re.compile("[0-9a-f]{32}")},
-    "dependencies": dict,
-}
+
+
+class _Hash(msgspec.Struct):
+    md5: Annotated[str, matching("[0-9a-f]{32}")]
+
+
+class _Entry(msgspec.Struct):
+    name: str
+    version: str
+    url: Annotated[str, matching(rf"\w+://[^\s\0\ud800-\udfff]*/[\w.-]+/{_ARCHIVE}")]
+    hash: _Hash
+    dependencies: dict[str, object]
+
+
+class _Document(msgspec.Struct):
+    package: list[_Entry]
 
 
 def parse(text: str, specs: tuple[str, ...], origin: object) -> CondaLock:
     try:
-        document = shaped(parse_yaml(text, origin, _REMEDY), {"package": [_PACKAGE]})
+        entries = msgspec.convert(parse_yaml(text, origin, _REMEDY), _Document).package
     except ValueError as error:
         raise InputError(f"{origin} is not a conda-lock file: {error}.", _REMEDY) from error
-    packages = tuple(
-        CondaPackage(p["name"], p["version"], p["url"], p["hash"]["md5"], (*p["dependencies"],))
-        for p in document["package"]
+    packages = (
+        CondaPackage(e.name, e.version, e.url, e.hash.md5, (*e.dependencies,)) for e in entries
     )
-    return CondaLock(text, packages, specs)
+    return CondaLock(text, tuple(packages), specs)
 
 
 def archive_name(package: CondaPackage) -> str:

@@ -22,7 +22,7 @@ _LISTS = (".txt", ".in", ".pip")
 
 
 def inputs_digest(project: Project) -> str:
-    """Of what the project asks for, and not of how its file is laid out or where it is.
+    """Digest what the project asks for, and not how its file is laid out or where it is.
 
     Of Poetry's alternatives only the last counts, as it does in the locks that people have.
     """
@@ -63,7 +63,7 @@ def _parts(dependency: Dependency, project: Project) -> list[object]:
 
 
 def _metadata(url: str, project: Project) -> Iterator[str]:
-    """A local package's packaging files, and the requirements that they take from other files."""
+    """Digest a local package's packaging files, and the requirements that they include."""
     folder = local_path(url)
     if folder is None:
         return
@@ -77,7 +77,7 @@ def _metadata(url: str, project: Project) -> Iterator[str]:
 
 
 def _declared(folder: Path) -> list[Dependency]:
-    """From the files that setuptools is told to read."""
+    """Return the requirements in the files that setuptools is told to read."""
     draft = Draft(folder)
     with suppress(InputError):  # The resolver reports what is wrong with the package.
         package = read_package(packaging_files(folder), folder)
@@ -87,7 +87,7 @@ def _declared(folder: Path) -> list[Dependency]:
 
 
 def _mentioned(folder: Path) -> Iterator[Dependency]:
-    """Code and plug-ins cannot be followed, so any list of requirements that is named counts."""
+    """Yield the requirements of any list that is named, since code cannot be followed."""
     words = {
         w for file in packaging_files(folder) for w in re.findall(r"[\w./-]+", read_text(file))
     }

@@ -10,7 +10,7 @@ from envbuilder.util.files import local_path
 
 
 def portable(url: str, project: Path | None) -> str:
-    """Without credentials, and relative to the project if it is local."""
+    """Return the URL without credentials, and relative to the project if it is local."""
     path = local_path(url)
     if not (path and project and path.drive == project.drive):
         return redact(url, variables=True)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -16,7 +17,7 @@ from envbuilder.lockfile.manifest import FILES, NAME, Manifest, digest, manifest
 from envbuilder.lockfile.model import Extension, Lock, Pin, torch_links
 from envbuilder.lockfile.store import StoredLock
 from envbuilder.lockfile.targets import target_name
-from envbuilder.plan.model import Plan
+from envbuilder.plan.model import Backend, Plan
 from envbuilder.project.disclosures import host_of
 from envbuilder.project.model import Link, Project, open_links
 from envbuilder.project.requirement import archive_release
@@ -110,7 +111,7 @@ def manifest_of(lock: Lock) -> Manifest:
         build=lock.build,
         python=lock.python,
         os_version=lock.os_version,
-        backend=lock.backend,
+        backend=cast(Backend, lock.backend),
         as_of=lock.as_of,
         targets=lock.targets,
         torch_pages=lock.torch_pages,
@@ -120,7 +121,10 @@ def manifest_of(lock: Lock) -> Manifest:
 
 
 def read_lock(stored: StoredLock, project: Project) -> Lock:
-    """The pins alone are read: no line of a lock becomes an option of an installer."""
+    """Read the pins, and nothing else: no line of a lock becomes an option of an installer.
+
+    The project supplies the credentials and the folder that the stored files leave out.
+    """
     folder, manifest = stored.folder, stored.manifest
     for name in sorted({TORCH, *manifest.files}):
         if not (folder / name).is_file():
@@ -248,7 +252,7 @@ def _from_its_index(pin: Pin, project: Project) -> Pin:
 
 
 def edited_files(stored: StoredLock) -> list[str]:
-    """Those that are missing, or not as `envbuild lock` wrote them."""
+    """Return the files that are missing, or not as `envbuild lock` wrote them."""
     return [
         name
         for name, expected in stored.manifest.files.items()

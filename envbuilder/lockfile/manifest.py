@@ -2,22 +2,25 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Annotated
+
+import msgspec
 
 from envbuilder.catalog.catalog import Catalog
-from envbuilder.catalog.model import Build
+from envbuilder.catalog.model import WINDOWS, Build
 from envbuilder.catalog.store import build_row, parse_build
 from envbuilder.lockfile.model import RelaxedPin
 from envbuilder.lockfile.targets import target_name
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.plan import rules
+from envbuilder.plan.model import Backend
 from envbuilder.util.errors import InputError
 from envbuilder.util.files import check_format, read_json
+from envbuilder.util.schema import matching
 
 FORMAT = 1
 NAME = "manifest.json"
@@ -32,7 +35,7 @@ class Manifest:
     build: Build
     python: str
     os_version: str
-    backend: str
+    backend: Backend
     as_of: date | None = None
     targets: tuple[str, ...] = ()
     """The names of the targets, or the descriptions of the machines, that it was made for."""
@@ -83,42 +86,62 @@ def manifest_text(manifest: Manifest, catalog: Catalog) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
+class _Torch(msgspec.Struct):
+    pages: tuple[Annotated[str, matching(r"(?a:[\w-]+)")], ...]
+
+
+class _RunsOn(msgspec.Struct):
+    os_version: Annotated[str, matching(r"(?a:\d+\.\d+)")] | None
+
+
+class _Relaxed(msgspec.Struct, rename={"asked": "from", "locked": "to"}):
+    name: str
+    asked: str
+    locked: Annotated[str, matching(r"(?a:[\w.+!-]+)")]
+
+
+class _Document(msgspec.Struct):
+    """The keys that are read. The others are for people."""
+
+    inputs: Annotated[str, matching(r"(?a:sha256:\w+)")]
+    build: dict[str, str]
+    python: Annotated[str, matching(r"3\.[0-9][0-9]?")]
+    runs_on: _RunsOn
+    backend: Backend
+    as_of: date | None
+    targets: list[str]
+    torch: _Torch
+    conda_specs: tuple[str, ...]
+    files: dict[Annotated[str, matching(r"(?a:\w[\w.-]*)")], str]
+    relaxed: tuple[_Relaxed, ...] = ()
+
+
 def read_manifest(folder: Path) -> Manifest:
     path = folder / NAME
     if not path.is_file():
         raise InputError(f"{folder} is not a lock: it has no {NAME}.", "Name one lock's folder.")
-    document = read_json(path, _REMEDY)
-    check_format(path, document.get("schema"), FORMAT, _REMEDY)
+    parsed = read_json(path, _REMEDY)
+    check_format(path, parsed.get("schema"), FORMAT, _REMEDY)
     try:
-        return _from_json(document)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        document = msgspec.convert(parsed, _Document)
+        build = parse_build(document.build)
+        if bool(document.runs_on.os_version) == (build.platform == WINDOWS):
+            raise ValueError(f"its os_version does not go with {build.platform}")
+    except (KeyError, ValueError) as error:
         fault = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged: {fault}.", _REMEDY) from error
-
-
-def _from_json(document: dict[str, Any]) -> Manifest:
-    def checked(value: Any, pattern: str) -> str:
-        if not re.fullmatch(pattern, value, re.ASCII):
-            raise ValueError(f"{value!r} is out of place")
-        return str(value)
-
-    build = parse_build(document["build"])
-    system = r"\d+\.\d+" if not build.platform.startswith("windows") else ""
     return Manifest(
-        inputs=checked(document["inputs"], r"sha256:\w+"),
+        inputs=document.inputs,
         build=build,
-        python=checked(document["python"], r"3\.\d\d?"),
-        os_version=checked(document["runs_on"]["os_version"] or "", system),
-        backend=checked(document["backend"], "venv|conda"),
-        as_of=date.fromisoformat(document["as_of"]) if document["as_of"] else None,
-        targets=tuple(dict.fromkeys(target_name(str(name)) for name in document["targets"])),
-        torch_pages=tuple(checked(name, r"[\w-]+") for name in document["torch"]["pages"]),
-        conda_specs=tuple(map(str, document["conda_specs"])),
-        relaxed=tuple(
-            RelaxedPin(str(pin["name"]), str(pin["from"]), checked(pin["to"], r"[\w.+!-]+"))
-            for pin in document.get("relaxed", ())
-        ),
-        files={checked(name, r"\w[\w.-]*"): str(sha) for name, sha in document["files"].items()},
+        python=document.python,
+        os_version=document.runs_on.os_version or "",
+        backend=document.backend,
+        as_of=document.as_of,
+        targets=tuple(dict.fromkeys(map(target_name, document.targets))),
+        torch_pages=document.torch.pages,
+        conda_specs=document.conda_specs,
+        relaxed=tuple(RelaxedPin(pin.name, pin.asked, pin.locked) for pin in document.relaxed),
+        files=document.files,
     )
 
 
@@ -128,7 +151,7 @@ def _driver_floor(build: Build, catalog: Catalog) -> str | None:
 
 
 def _gpus_served(build: Build, catalog: Catalog) -> list[str]:
-    """Compute capabilities or gfx targets."""
+    """Return the compute capabilities or gfx targets that the build runs on."""
     if build.accelerator != "cuda":
         return list(build.targets)
     machine = Machine(build.platform)

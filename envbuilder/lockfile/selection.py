@@ -18,11 +18,11 @@ from envbuilder.util.transaction import Transaction
 
 STALE = "the project's requirements have changed since it was made"
 Dating = Callable[[PlanInputs, date | None], PlanInputs]
-"""Gives a question that has no date of its own the one that a lock was made with."""
+"""Gives inputs that have no date of their own the one that a lock was made with."""
 
 
-def verdict(inputs: PlanInputs, stored: StoredLock, dated: Dating) -> Plan | str:
-    """The lock's plan, or why the lock cannot be used."""
+def judge(inputs: PlanInputs, stored: StoredLock, dated: Dating) -> Plan | str:
+    """Return the lock's plan, or why the lock cannot be used."""
     inputs = dated(inputs, stored.manifest.as_of)
     fresh = stored.manifest.inputs == inputs_digest(inputs.project)
     return plan_with(inputs, stored) if fresh else STALE
@@ -36,7 +36,7 @@ def choose(
     named: Path | None = None,
     locked: bool = False,
 ) -> Plan:
-    """The plan of the lock that applies, if one does, and otherwise the planner's own."""
+    """Return the plan of the lock that applies, if one does, and otherwise the planner's own."""
     check_systems(inputs)
     store = LockStore.of(inputs.project)
     if named:
@@ -47,15 +47,13 @@ def choose(
     own = [s for s in locks if s.manifest.backend == backend and names & {*s.manifest.targets}]
     if targets and own and locked:
         locks = own
-    verdicts = [(stored, verdict(inputs, stored, dated)) for stored in locks]
-    fitting = [(stored, plan) for stored, plan in verdicts if isinstance(plan, Plan)]
-    turned_down = [
-        f"The lock {stored.folder.name} is not used: {reason}."
-        for stored, reason in verdicts
-        if isinstance(reason, str)
-        if stored in own
-        or (not fitting and (named or stored.manifest.build.platform == inputs.platform))
-    ]
+    judged = [(stored, judge(inputs, stored, dated)) for stored in locks]
+    fitting = [(stored, plan) for stored, plan in judged if isinstance(plan, Plan)]
+    turned_down = []
+    for stored, reason in judged:
+        could_have_served = named or stored.manifest.build.platform == inputs.platform
+        if isinstance(reason, str) and (stored in own or (could_have_served and not fitting)):
+            turned_down.append(f"The lock {stored.folder.name} is not used: {reason}.")
     if fitting:
         stored, plan = min(
             fitting, key=lambda f: (len(names - set(f[0].manifest.targets)), preference(f[1]))
@@ -83,7 +81,7 @@ def choose(
 
 
 def preference(plan: Plan) -> tuple[object, ...]:
-    """Among locks that fit. Smaller is better."""
+    """Return the key that ranks the locks that fit. Smaller is better."""
     build = plan.build
     return (
         len(plan.candidate.overruled),
@@ -95,7 +93,7 @@ def preference(plan: Plan) -> tuple[object, ...]:
 
 
 def _shipped(plan: Plan, inputs: str) -> Plan | None:
-    """Only for the plan's first choice: a shipped lock must not hold torch back."""
+    """Give the plan a shipped lock of its very build. Such a lock must not hold torch back."""
     recipe = plan.project.recipe
     if recipe is None:
         return None

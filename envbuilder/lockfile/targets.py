@@ -15,10 +15,10 @@ def is_description(name: str) -> bool:
 
 
 def target_name(text: str) -> str:
-    """Of a driver only the branch counts, since a machine outlives its patch releases."""
+    """Cut a driver's version to its branch, since a machine outlives its patch releases."""
     return _DRIVER.sub(r"\1", text) if is_description(text) else text
 
 
 def hardware(name: str) -> str:
-    """What stays of a machine's name when its driver moves to another branch."""
+    """Return what stays of a machine's name when its driver moves to another branch."""
     return _DRIVER.sub("", name) if is_description(name) else name

@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from envbuilder.util.errors import InputError
 
@@ -92,6 +92,11 @@ class Root:
             with contextlib.suppress(OSError):
                 partial.unlink()
         return file
+
+    def create(self, path: Path | str) -> BinaryIO:
+        """Open a new file for writing, in the place of any that has its name."""
+        self.remove(path)
+        return self._checked(path).open("xb")
 
     def touch(self, path: Path | str) -> Path:
         """Make an empty file, unless something has that name."""

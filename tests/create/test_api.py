@@ -4,11 +4,13 @@ import pickle
 import re
 import sys
 from contextlib import contextmanager
+from dataclasses import fields
 
 import pytest
 
 from envbuilder import api
 from envbuilder.cli import create as create_command
+from envbuilder.config.request import Request
 from envbuilder.verify import runner
 from tests.support.torch import ROOT, envbuild, installed
 from tests.support.wheels import wheel
@@ -78,3 +80,7 @@ def test_the_example_in_the_docs_runs(capsys):
     exec(re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/api.md").read_text("utf-8"))[1])
 
     assert "Driver 535" in capsys.readouterr().out
+
+
+def test_the_typed_keywords_are_the_requests_fields():
+    assert {"project", *api.Options.__annotations__} == {field.name for field in fields(Request)}
