@@ -15,7 +15,7 @@ from envbuilder.machine.host import this_platform
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.machine.names import match_gpu
 from envbuilder.util.errors import InputError, did_you_mean
-from envbuilder.util.shapes import DOTTED
+from envbuilder.util.schema import DOTTED
 
 _PLATFORM_ALIASES = {
     "linux": LINUX,
@@ -56,7 +56,7 @@ def describe(
     here: Callable[[], Machine],
     targets: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> tuple[Machine, ...]:
-    """The machines that one build must serve. `here` is called only if none is described."""
+    """Return the machines that one build must serve. Call `here` only if none is described."""
     return _describe(description, catalog, here, targets or {}, this_platform())
 
 
@@ -77,13 +77,11 @@ def _describe(
     if description.gpu or (not machines and platform not in (None, usual_platform)):
         named = _from_gpus(description.gpu, platform, usual_platform, catalog)
         # GPUs that no one driver serves must be in different machines.
-        apart = (
-            not description.driver
-            and len({recommended_branch([g], catalog) for g in named.gpus}) > 1
-        )
-        machines += (
-            [replace(named, gpus=(g,), label=g.name) for g in named.gpus] if apart else [named]
-        )
+        branches = {recommended_branch([gpu], catalog) for gpu in named.gpus}
+        if len(branches) > 1 and not description.driver:
+            machines += [replace(named, gpus=(gpu,), label=gpu.name) for gpu in named.gpus]
+        else:
+            machines.append(named)
     machines = machines or [here()]
     if description.driver and not any(map(_has_nvidia, machines)):
         raise InputError(
@@ -134,7 +132,7 @@ def _platform(text: str | None) -> str | None:
 
 
 def _from_file(path: Path, catalog: Catalog) -> Machine:
-    """A file that a person wrote may name a GPU and leave out what its code is compiled for."""
+    """Read a machine file, and look up the target of each GPU that a person only named."""
 
     def completed(gpu: Gpu) -> Gpu:
         if gpu.target or gpu.source != HAND_WRITTEN or gpu.vendor not in ("nvidia", "amd"):

@@ -11,7 +11,7 @@ from envbuilder.machine.host import Host
 from envbuilder.machine.model import Access, Gpu, Machine
 from envbuilder.machine.nvidia import add_nvidia
 from envbuilder.machine.nvml import read_nvml
-from envbuilder.machine.reading import Reading
+from envbuilder.machine.reading import CONTAINER_WITHOUT_GPU, Reading
 
 MUSL = "This system uses musl (as Alpine does), and every torch wheel needs glibc."
 
@@ -42,13 +42,12 @@ def _judge_amd(machine: Machine, host: Host) -> Machine:
     deciding = machine.deciding_gpus()
     if not deciding or deciding[0].vendor != "amd":
         return machine
-    # What NVIDIA's rungs found missing is no concern of a machine whose GPU is AMD's.
+    # What is missing of NVIDIA's driver is no concern of a machine whose GPU is AMD's.
     problems = (MUSL,) if machine.musl else ()
     machine = replace(machine, access=Access.READY, problems=problems, nvml_silent=False)
     if host.container and not (host.exists("dev/kfd") and host.exists("dev/dri")):
         return machine.with_problems(
-            "This container was started without access to the GPU. Start it with "
-            "`--device /dev/kfd --device /dev/dri`.",
+            f"{CONTAINER_WITHOUT_GPU} Start it with `--device /dev/kfd --device /dev/dri`.",
             access=Access.HIDDEN,
         )
     if deciding[0].source != "kfd":

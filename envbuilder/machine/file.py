@@ -1,56 +1,50 @@
 """The machine file: what `detect --json` writes and `--machine` reads."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
+
+import msgspec
 
 from envbuilder.gpucode import Capability
 from envbuilder.machine.model import Access, Gpu, Machine
 from envbuilder.util.errors import InputError
 from envbuilder.util.files import check_format, read_json
-from envbuilder.util.shapes import DOTTED
+from envbuilder.util.schema import DOTTED
 
 FORMAT = 1
 HAND_WRITTEN = "file"
 """The source of a GPU whose entry states none."""
 _REMEDY = "Make the file on that machine with `envbuild detect --json > FILE`."
-_KINDS: dict[type, str] = {
-    str: "text in quotes",
-    int: "a whole number",
-    bool: "true or false",
-    list: "a list",
-    dict: "an object",
+_MACHINE_PATTERNS = {
+    "platform": r"\w+-\w+",
+    **dict.fromkeys(("glibc", "macos", "driver", "driver_cuda"), DOTTED.pattern),
+    "access": "|".join(access.value for access in Access),
 }
-_Value = TypeVar("_Value")
+_GPU_PATTERNS = {"vendor": "nvidia|amd|apple|intel", "gfx": r"gfx\w+"}
+_TYPE_NAMES = {
+    "str": "text in quotes",
+    "int": "a whole number",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "an object",
+}
+_Model = TypeVar("_Model", Machine, Gpu)
 
 
 def machine_to_json(machine: Machine) -> dict[str, Any]:
-    return {
-        "schema": FORMAT,
-        "platform": machine.platform,
-        "glibc": machine.glibc,
-        "musl": machine.musl,
-        "macos": machine.macos,
-        "driver": machine.driver,
-        "driver_cuda": machine.driver_cuda,
-        "gpus": [
-            {
-                "name": gpu.name,
-                "vendor": gpu.vendor,
-                "compute_capability": str(gpu.capability) if gpu.capability else None,
-                "gfx": gpu.gfx,
-                "memory_mib": gpu.memory_mib,
-                "integrated": gpu.integrated,
-                "visible": gpu.visible,
-                "mig": gpu.mig,
-                "source": gpu.source,
-            }
-            for gpu in machine.gpus
-        ],
-        "access": machine.access.value,
-        "problems": list(machine.problems),
-        "sources": dict(machine.sources),
-    }
+    """Return the file's content. Its keys are the fields of `Machine` and `Gpu`, in their order."""
+    document: dict[str, Any] = {"schema": FORMAT, **msgspec.to_builtins(machine)}
+    del document["label"], document["nvml_silent"]
+    document["gpus"] = [_gpu_to_json(gpu) for gpu in machine.gpus]
+    document["problems"] = list(machine.problems)
+    return document
+
+
+def _gpu_to_json(gpu: Gpu) -> dict[str, Any]:
+    entry = vars(gpu) | {"capability": str(gpu.capability) if gpu.capability else None}
+    return {"compute_capability" if key == "capability" else key: entry[key] for key in entry}
 
 
 def read_machine(path: Path) -> Machine:
@@ -63,61 +57,51 @@ def read_machine(path: Path) -> Machine:
 
 
 def machine_from_json(document: dict[str, Any], label: str) -> Machine:
-    platform = _text(document, "platform", r"\w+-\w+")
-    if not platform or not isinstance(document.get("gpus"), list):
+    given = _normalized(document, _MACHINE_PATTERNS)
+    if "platform" not in given or not isinstance(given.get("gpus"), list):
         raise ValueError("it needs `platform` and `gpus`")
-    sources = _get(document, "sources", dict[str, object]())
-    return Machine(
-        platform=platform,
-        glibc=_text(document, "glibc", DOTTED.pattern),
-        musl=_get(document, "musl", False),
-        macos=_text(document, "macos", DOTTED.pattern),
-        driver=_text(document, "driver", DOTTED.pattern),
-        driver_cuda=_text(document, "driver_cuda", DOTTED.pattern),
-        gpus=tuple(map(_gpu, document["gpus"])),
-        access=Access(_text(document, "access", "|".join(a.value for a in Access)) or "ready"),
-        problems=tuple(map(str, _get(document, "problems", list[object]()))),
-        sources={fact: str(source) for fact, source in sources.items()},
-        label=label,
-    )
+    # These two are only ever shown, so any value in them will do.
+    if isinstance(given.get("problems"), list):
+        given["problems"] = [str(problem) for problem in given["problems"]]
+    if isinstance(given.get("sources"), dict):
+        given["sources"] = {fact: str(source) for fact, source in given["sources"].items()}
+    machine = _convert(given | {"gpus": (), "label": label, "nvml_silent": False}, Machine)
+    return replace(machine, gpus=tuple(map(_gpu_from_json, given["gpus"])))
 
 
-def _gpu(entry: object) -> Gpu:
+def _gpu_from_json(entry: object) -> Gpu:
     if not isinstance(entry, dict):
         raise ValueError("each of `gpus` must be an object")
-    vendor = _text(entry, "vendor", "nvidia|amd|apple|intel")
-    if not vendor:
-        raise ValueError("a GPU has no `vendor`")
-    target = entry.get("compute_capability")
     # As a number, 8.6 still means one thing. Versions do not: 2.30 would read as 2.3.
-    target = str(target) if type(target) is float else _get(entry, "compute_capability", "")
-    target = target.strip().lower()
+    written = entry.get("compute_capability")
+    target = "" if written is None else str(written).strip().lower()
     if target.startswith("gfx"):
         entry, target = {**entry, "gfx": target}, ""
-    return Gpu(
-        name=_get(entry, "name", "GPU"),
-        vendor=vendor,
-        capability=Capability.parse(target) if target else None,
-        gfx=_text(entry, "gfx", r"gfx\w+"),
-        memory_mib=_get(entry, "memory_mib", 0) or None,
-        integrated=_get(entry, "integrated", False),
-        visible=_get(entry, "visible", True),
-        mig=_get(entry, "mig", False),
-        source=_get(entry, "source", HAND_WRITTEN),
-    )
+    given = _normalized(entry, _GPU_PATTERNS)
+    if "vendor" not in given:
+        raise ValueError("a GPU has no `vendor`")
+    gpu = _convert({"name": "GPU", "source": HAND_WRITTEN, **given, "capability": None}, Gpu)
+    capability = Capability.parse(target) if target else None
+    return replace(gpu, capability=capability, memory_mib=gpu.memory_mib or None)
 
 
-def _get(entry: dict[str, Any], key: str, default: _Value) -> _Value:
-    value = entry.get(key)
-    if value is None:
-        return default
-    if type(value) is not type(default):
-        raise ValueError(f"`{key}` is {value!r}, and must be {_KINDS[type(default)]}")
-    return value
+def _normalized(entry: dict[str, Any], patterns: dict[str, str]) -> dict[str, Any]:
+    """Return the entry with its names and versions in lower case and checked, and no nulls."""
+    entry = dict(entry)
+    for key, pattern in patterns.items():
+        if isinstance(entry.get(key), str):
+            entry[key] = entry[key].strip().lower() or None
+            if entry[key] and not re.fullmatch(pattern, entry[key], re.ASCII):
+                raise ValueError(f"`{key}` cannot be {entry[key]!r}")
+    return {key: value for key, value in entry.items() if value is not None}
 
 
-def _text(entry: dict[str, Any], key: str, pattern: str) -> str | None:
-    value = _get(entry, key, "").strip().lower()
-    if value and not re.fullmatch(pattern, value, re.ASCII):
-        raise ValueError(f"`{key}` cannot be {value!r}")
-    return value or None
+def _convert(entry: dict[str, Any], model: type[_Model]) -> _Model:
+    """Check the entry's types, and say in plain words which one is wrong."""
+    try:
+        return msgspec.convert(entry, model)
+    except msgspec.ValidationError as error:
+        wrong = re.fullmatch(r"Expected `(\w+).* at `\$\.(\w+)`", str(error))
+        if not wrong:
+            raise
+        raise ValueError(f"`{wrong[2]}` must be {_TYPE_NAMES[wrong[1]]}") from error

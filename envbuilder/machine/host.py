@@ -55,7 +55,7 @@ class Host:
         return cls(macos=".".join(version.split(".")[:2]) or None)
 
     def read(self, path: str | Path) -> str:
-        """A small system file; empty if it is absent or may not be read."""
+        """Return the text of a small system file, or an empty one if it cannot be read."""
         try:
             return (self.root / path).read_text(encoding="utf-8", errors="replace").strip()
         except OSError:

@@ -1,4 +1,4 @@
-"""What envbuild knows about a machine."""
+"""What envbuild knows about a machine. The fields here are the keys of the machine file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -44,6 +44,11 @@ class Gpu:
         )
 
     def __str__(self) -> str:
+        return self.stored_name
+
+    @property
+    def stored_name(self) -> str:
+        """Its part of `Machine.stored_name`."""
         return self.name if self.target in (None, self.name) else f"{self.name} ({self.target})"
 
     @property
@@ -66,15 +71,21 @@ class Machine:
     access: Access = Access.READY
     problems: tuple[str, ...] = ()
     sources: Mapping[str, str] = field(default_factory=dict)
-    """Where `driver` and `glibc` came from: a rung of detection, `described` or `assumed`."""
+    """Where `driver` and `glibc` came from: a source of detection, `described` or `assumed`."""
     label: str = ""
     """The flag or file that described this machine. Empty for the one that envbuild runs on."""
     nvml_silent: bool = field(default=False, compare=False)
     """NVML is absent or was too slow, and nothing else showed a fault, so CUDA may well work."""
 
     def __str__(self) -> str:
-        gpus = " and ".join(dict.fromkeys(str(gpu) for gpu in self.deciding_gpus()))
-        gpus = gpus or ("a GPU that cannot be used" if self.access is Access.BROKEN else "no GPU")
+        return self.stored_name
+
+    @property
+    def stored_name(self) -> str:
+        """Its name among a lock's targets. Lock folders hold this text, so it must not change."""
+        gpus = " and ".join(dict.fromkeys(gpu.stored_name for gpu in self.deciding_gpus()))
+        if not gpus:
+            gpus = "a GPU that cannot be used" if self.access is Access.BROKEN else "no GPU"
         driver = [f"driver {self.driver}"] if self.driver and self.gpus else []
         return ", ".join([gpus, *driver, self.platform])
 
@@ -83,15 +94,15 @@ class Machine:
         return replace(self, problems=found, access=access or self.access)
 
     def deciding_gpus(self, vendor: str | None = None) -> tuple[Gpu, ...]:
-        """The GPUs that the build must run on.
+        """Return the GPUs that the build must run on.
 
         Hidden ones count only if all are hidden, and integrated ones only if there is no other.
         Intel's count only on request, as do AMD's that ROCm cannot name. NVIDIA's go before
         AMD's on a detected machine; on a described one, every GPU named must work.
         """
-        gpus = [gpu for gpu in self.gpus if gpu.vendor == vendor] or [
-            gpu for gpu in self.gpus if gpu.vendor in ("nvidia", "apple") or gpu.gfx
-        ]
+        gpus = [gpu for gpu in self.gpus if gpu.vendor == vendor]
+        if not gpus:
+            gpus = [gpu for gpu in self.gpus if gpu.vendor in ("nvidia", "apple") or gpu.gfx]
         if any(gpu.source != "described" for gpu in gpus):
             gpus = [gpu for gpu in gpus if not gpu.integrated] or gpus
             gpus = [gpu for gpu in gpus if gpu.vendor == "nvidia"] or gpus

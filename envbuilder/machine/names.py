@@ -51,7 +51,7 @@ def _parse(text: str) -> _Name:
 
 
 def match_gpu(text: str, catalog: Catalog) -> GpuModel:
-    """The model, capability or gfx target that the text names. Never a guess."""
+    """Return the model, capability or gfx target that the text names. Never guess."""
     lowered = text.strip().lower()
     if literal := _literal(lowered, catalog):
         return literal
@@ -77,7 +77,7 @@ def match_gpu(text: str, catalog: Catalog) -> GpuModel:
 
 
 def _models_named(name: _Name, vendors: set[str], catalog: Catalog) -> list[GpuModel]:
-    """Every model that the name may mean, the closest first."""
+    """Return every model that the name may mean, the closest first."""
     candidates = [
         (model, known.qualifiers)
         for model, known in _known_names(name.core, catalog)
@@ -88,9 +88,8 @@ def _models_named(name: _Name, vendors: set[str], catalog: Catalog) -> list[GpuM
     if exact := [model for model, known in candidates if known == given]:
         return exact
     if not name.core[:1].isdigit():
-        return [model for model, known in candidates if given <= known] or [
-            model for model, known in candidates if given - _BRANDS <= known
-        ]
+        with_brand = [model for model, known in candidates if given <= known]
+        return with_brand or [model for model, known in candidates if given - _BRANDS <= known]
     # A "Quadro 6000" is not short for a "Quadro RTX 6000": it is a much older card.
     if "quadro" in given and "rtx" not in given:
         return []
@@ -115,7 +114,7 @@ def _literal(text: str, catalog: Catalog) -> GpuModel | None:
 
 
 def _known_names(core: str, catalog: Catalog) -> Iterator[tuple[GpuModel, _Name]]:
-    """The models that share the name's number: the catalog's own, then the PCI database's."""
+    """Yield the models that share the name's number: the catalog's, then the PCI database's."""
     if not core:
         return
     number = max(re.findall(r"\d+", core), key=len, default="")

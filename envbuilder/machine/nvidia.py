@@ -1,4 +1,4 @@
-"""NVIDIA's GPUs, by a ladder: NVML, then `nvidia-smi`, then the kernel's own files."""
+"""NVIDIA's GPUs, from NVML, or else from `nvidia-smi`, or else from the kernel's own files."""
 
 from dataclasses import replace
 from itertools import cycle
@@ -10,15 +10,15 @@ from envbuilder.machine.drivers import driver_advice
 from envbuilder.machine.host import Host
 from envbuilder.machine.model import Access, Gpu, Machine
 from envbuilder.machine.names import match_gpu
-from envbuilder.machine.reading import Card, Reading
+from envbuilder.machine.reading import CONTAINER_WITHOUT_GPU, Card, Reading
 from envbuilder.machine.smi import read_smi
 from envbuilder.machine.sysfs import PciDevice
 from envbuilder.machine.visibility import VARIABLE, visible_cards
 from envbuilder.util.errors import InputError
-from envbuilder.util.shapes import DOTTED
+from envbuilder.util.schema import DOTTED
 
 _NO_ACCESS = (
-    "This container was started without access to the GPU. Start it with `--gpus all` (Docker), "
+    f"{CONTAINER_WITHOUT_GPU} Start it with `--gpus all` (Docker), "
     "`--nv` (Apptainer) or a GPU request (Kubernetes)."
 )
 _LOST = f"A GPU cannot be opened. See `dmesg` and reboot, or leave it out of {VARIABLE}."
@@ -33,7 +33,7 @@ _WSL = "Under WSL, the GPU's driver is the one installed in Windows; install non
 def add_nvidia(
     machine: Machine, host: Host, devices: list[PciDevice], catalog: Catalog, nvml: Reading
 ) -> Machine:
-    """Add the driver, the GPUs and whether they can be used, climbing down from NVML's reading."""
+    """Add the driver, the GPUs and whether they can be used, starting from NVML's reading."""
     devices = [device for device in devices if device.vendor == "nvidia"]
     readings = [nvml]
     if not (nvml.working and nvml.driver) and (smi := read_smi(host)):
@@ -50,9 +50,10 @@ def add_nvidia(
         gpus = [board if board and not gpu.capability else gpu for gpu in gpus]
         return _add_working(machine.with_problems(*problems), cards, gpus, host)
 
-    gpus = (
-        [board] if board else [_gpu(Card(device_id=d.device_id), "pci", catalog) for d in devices]
-    )
+    if board:
+        gpus = [board]
+    else:
+        gpus = [_gpu(Card(device_id=device.device_id), "pci", catalog) for device in devices]
     if any(reading.broken for reading in readings):
         gpus = gpus or [_gpu(card, nvml.source, catalog) for card in nvml.cards]
         silent = all(reading.timed_out for reading in readings if reading.broken)
@@ -64,7 +65,7 @@ def add_nvidia(
         return machine if machine.driver else machine.with_problems(_OLD_JETPACK)
     if not devices:
         return _without_hardware(machine, host, nvml)
-    if not machine.driver and (holder := _free_driver(devices)):
+    if not machine.driver and (holder := _nouveau_driver(devices)):
         problems.append(f"The {holder} driver holds the GPU and has no CUDA. Blacklist it.")
     access, why = _explain_silence(machine, host, installed, catalog)
     return machine.with_problems(*problems, why, access=access)
@@ -81,7 +82,7 @@ def _add_driver(machine: Machine, readings: list[Reading]) -> Machine:
 
 
 def _identify_lost(cards: tuple[Card, ...], devices: list[PciDevice]) -> list[Card]:
-    """Lost cards are those on the bus that no working one accounts for, if the numbers agree."""
+    """Give lost cards the ids on the bus that no working one accounts for, if the counts agree."""
     working = {card.address for card in cards if not card.lost}
     spare = [device.device_id for device in devices if device.address not in working]
     if len(set(spare)) != 1 and len(spare) != sum(card.lost for card in cards):
@@ -139,11 +140,11 @@ def _without_hardware(machine: Machine, host: Host, nvml: Reading) -> Machine:
     # The kernel module loads only where there is a GPU, even one that this sandbox cannot see.
     if host.container and machine.sources.get("driver") == "kernel":
         return machine.with_problems(*nvml.problems, _NO_ACCESS, access=Access.HIDDEN)
-    calm = [f"{problem} That is normal without an NVIDIA GPU." for problem in nvml.problems]
-    return machine.with_problems(*calm, *([_WSL] if host.wsl else []))
+    harmless = [f"{problem} That is normal without an NVIDIA GPU." for problem in nvml.problems]
+    return machine.with_problems(*harmless, *([_WSL] if host.wsl else []))
 
 
-def _free_driver(devices: list[PciDevice]) -> str | None:
+def _nouveau_driver(devices: list[PciDevice]) -> str | None:
     return next((d.driver for d in devices if d.driver.startswith(("nouveau", "nova"))), None)
 
 

@@ -1,4 +1,4 @@
-"""The first rung: NVIDIA's management library."""
+"""Reading the GPUs from NVIDIA's management library."""
 
 import threading
 from collections.abc import Callable
@@ -24,7 +24,7 @@ _CURES = {
 
 
 def read_nvml(time_limit: float = _TIME_LIMIT) -> Reading:
-    """A call into a stuck driver never returns, so the calls get a thread that can be left."""
+    """Ask NVML in a thread that can be abandoned: a call into a stuck driver never returns."""
     readings: list[Reading] = []
     thread = threading.Thread(target=lambda: readings.append(_read()), daemon=True)
     thread.start()
@@ -74,8 +74,8 @@ class _Session:
     def __init__(self) -> None:
         self.problems: list[str] = []
 
-    def ask(self, job: str | None, call: Callable[..., Any], *arguments: object) -> Any:
-        """The answer or None. Failing to learn about a `subject` is a finding."""
+    def ask(self, fact: str | None, call: Callable[..., Any], *arguments: object) -> Any:
+        """Return the answer or None. If `fact` names it, note a failure as a problem."""
         try:
             return call(*arguments)
         except pynvml.NVMLError as error:
@@ -83,12 +83,12 @@ class _Session:
             why = "this driver lacks the call" if lacking else _describe(error)
         except UnicodeDecodeError:  # Some WSL drivers return a name that is not text.
             why = "the answer is garbled"
-        if job:
-            self.problems.append(f"NVML cannot report {job}: {why}.")
+        if fact:
+            self.problems.append(f"NVML cannot report {fact}: {why}.")
         return None
 
     def card(self, index: int) -> Card | None:
-        """None for a GPU that is withheld from this process, as CUDA does not count it either."""
+        """Read one GPU. Return None if it is withheld from this process, as CUDA skips it too."""
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         except pynvml.NVMLError as error:

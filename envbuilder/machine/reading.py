@@ -1,9 +1,11 @@
-"""What one rung of NVIDIA detection found."""
+"""What NVML, `nvidia-smi` or the kernel says of the driver and the cards."""
 
 from dataclasses import dataclass
 
 from envbuilder.gpucode import Capability
 
+# A machine file holds its problems as text, and doctor tells these two apart by it.
+CONTAINER_WITHOUT_GPU = "This container was started without access to the GPU."
 MISMATCH = (
     "Driver/library version mismatch: NVIDIA's libraries are not those of the loaded kernel "
     "module, as happens after a driver upgrade. Reboot."

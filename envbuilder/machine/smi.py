@@ -1,4 +1,4 @@
-"""The second rung: the `nvidia-smi` program."""
+"""Reading the GPUs from the `nvidia-smi` program."""
 
 import re
 import shutil
@@ -25,14 +25,14 @@ _NO_START = "Failed to initialize NVML"
 
 
 def parse_banner(text: str) -> tuple[str | None, str | None]:
-    """The driver's version and its CUDA version."""
+    """Return the driver's version and its CUDA version."""
     driver = re.search(r"(?:Driver|KMD) Version\s*:\s*(\d+(?:\.\d+)+)", text)
     cuda = re.search(r"CUDA (?:UMD )?Version\s*:\s*(\d{1,3}\.\d{1,3})\b", text, re.ASCII)
     return driver[1] if driver else None, cuda[1] if cuda else None
 
 
 def read_smi(host: Host, time_limit: float = _TIME_LIMIT) -> Reading | None:
-    """None if the program is not installed."""
+    """Run `nvidia-smi`, or return None if it is not installed."""
     program = shutil.which("nvidia-smi", path=host.environ.get("PATH", "")) or next(
         (host.root / path for path in _OFF_PATH if host.exists(path)), None
     )

@@ -1,4 +1,4 @@
-"""The last rung: what the Linux kernel shows of GPUs, with or without their drivers."""
+"""What the Linux kernel shows of GPUs, with or without their drivers."""
 
 import re
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ def pci_gpus(host: Host) -> list[PciDevice]:
 
 
 def kernel_module_version(host: Host) -> str | None:
-    """The version of NVIDIA's kernel module, if it is loaded."""
+    """Return the version of NVIDIA's kernel module, if it is loaded."""
     text = host.read("sys/module/nvidia/version") or host.read("proc/driver/nvidia/version")
     # The second line gives the compiler's version.
     match = re.search(r"\b\d{3,4}\.\d{1,4}(\.\d{1,4})?\b", text.partition("\n")[0], re.ASCII)
@@ -45,9 +45,9 @@ def kernel_module_version(host: Host) -> str | None:
 
 def jetson(host: Host, catalog: Catalog) -> Gpu | None:
     chips = re.findall(r"nvidia,(tegra\d+)", host.read("proc/device-tree/compatible"))
-    model = (
-        next((m for m in catalog.gpus if set(chips) & set(m.device_ids)), None) if chips else None
-    )
+    if not chips:
+        return None
+    model = next((known for known in catalog.gpus if set(chips) & set(known.device_ids)), None)
     if not model:
         return None
     gpu = Gpu.of_model(model)
@@ -56,7 +56,7 @@ def jetson(host: Host, catalog: Catalog) -> Gpu | None:
 
 
 def amd_gpus(host: Host, devices: list[PciDevice], catalog: Catalog) -> list[Gpu]:
-    """From KFD, the kernel's compute interface; failing that, from the PCI ids."""
+    """Read AMD's GPUs from KFD, the kernel's compute interface, or else from the PCI ids."""
     gpus = []
     nodes = host.glob("sys/class/kfd/kfd/topology/nodes/*/properties")
     for path in sorted(nodes, key=lambda path: len(path.parent.name)):  # As ROCm: 10 after 9.
@@ -72,7 +72,7 @@ def amd_gpus(host: Host, devices: list[PciDevice], catalog: Catalog) -> list[Gpu
 
 
 def intel_gpus(devices: list[PciDevice]) -> list[Gpu]:
-    """Intel puts the processor's own graphics at one fixed address."""
+    """Return Intel's GPUs. The processor's own graphics are always at one address."""
     return [
         Gpu(
             f"Intel GPU {device.device_id}",
@@ -86,7 +86,7 @@ def intel_gpus(devices: list[PciDevice]) -> list[Gpu]:
 
 
 def _gfx(version: int) -> str | None:
-    """90010 is gfx90a: major, minor and stepping, two decimal digits each."""
+    """Name a target from its major, minor and stepping, two digits each: 90010 is gfx90a."""
     return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" if version else None
 
 

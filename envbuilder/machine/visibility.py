@@ -9,7 +9,7 @@ VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
 def visible_cards(cards: Sequence[Card], environ: Mapping[str, str]) -> set[int] | None:
-    """The positions of the visible cards, or None when that cannot be told without CUDA.
+    """Return the positions of the visible cards, or None if only CUDA could tell.
 
     CUDA numbers the fastest card first unless told to follow the bus. Among cards of several
     models, a number therefore names none in particular.
@@ -57,7 +57,7 @@ def _by_uuid(entries: list[str], cards: Sequence[Card]) -> set[int]:
 
 
 def _numbers(entries: list[str], count: int) -> list[int]:
-    """CUDA reads the digits that each entry begins with, up to one that names no card."""
+    """Read the digits that each entry begins with, as CUDA does, until one names no card."""
     named = []
     for entry in entries:
         number = re.match(r"[+-]?\d{1,9}", entry, re.ASCII)
@@ -68,5 +68,5 @@ def _numbers(entries: list[str], count: int) -> list[int]:
 
 
 def _unless_repeated(named: list[int]) -> set[int]:
-    """CUDA shows no card at all if one is named twice."""
+    """Return the cards, or none if one is named twice, as CUDA does."""
     return set(named) if len(set(named)) == len(named) else set()

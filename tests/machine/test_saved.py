@@ -56,6 +56,14 @@ def test_format_1_always_opens():
     assert read_machine(FORMAT_1) == MACHINE
 
 
+def test_format_1_is_written_with_the_same_keys_in_the_same_order():
+    assert json.dumps(machine_to_json(MACHINE)) == json.dumps(json.loads(FORMAT_1.read_bytes()))
+
+
+def test_the_name_that_locks_store_stays_the_same():
+    assert MACHINE.stored_name == "NVIDIA A100-SXM4-80GB (sm_80), driver 535.183.01, linux-x86_64"
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_round_trip_through_any_shells_redirection(read, encoding):
     assert read(machine_to_json(MACHINE), encoding) == MACHINE
