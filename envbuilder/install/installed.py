@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 from packaging.utils import canonicalize_name
 
-from envbuilder.util.shapes import SYSTEM_TEXT
+from envbuilder.util.schema import SYSTEM_TEXT, SystemText, parse_json
 
 FOLDER = ".envbuild"
 """Where envbuild keeps its own files in an environment."""
@@ -42,6 +43,15 @@ class ListedFile(NamedTuple):
         return self.sha256 in (digest.hexdigest(), encoded)
 
 
+class _DirectUrl(msgspec.Struct):
+    """The content of `direct_url.json`."""
+
+    url: SystemText
+    subdirectory: SystemText | None = None
+    dir_info: dict[str, Any] = {}
+    vcs_info: dict[str, Any] | None = None
+
+
 @dataclass(frozen=True)
 class Distribution:
     """One installed package. A Python package from conda is there twice, once of each kind."""
@@ -54,6 +64,8 @@ class Distribution:
     files: tuple[ListedFile, ...]
     depends: tuple[str, ...] = ()
     """A conda package's dependencies, as conda writes them."""
+    build: str = ""
+    """A conda package's build string."""
 
     @property
     def key(self) -> str:
@@ -62,12 +74,32 @@ class Distribution:
 
     @property
     def paths(self) -> list[str]:
-        """Those of all its files, the list itself included."""
+        """The paths of all its files, the list itself included."""
         return [str(self.listing), *(file.path for file in self.files)]
 
     def metadata(self, name: str) -> str:
         """Return the text of a file in a wheel's `.dist-info` folder, or an empty one."""
         return _read(self.listing.with_name(name)).decode(errors="replace")
+
+    def requirement_line(self) -> str:
+        """Return what pip or conda is given to install it again. A URL is not redacted."""
+        if self.kind == "conda":
+            return f"{self.name}={self.version}"
+        return self.direct_reference() or f"{self.name}=={self.version}"
+
+    def direct_reference(self) -> str:
+        """Return the requirement line of a wheel that came from no index, or an empty one."""
+        try:
+            origin = parse_json(self.metadata("direct_url.json"), _DirectUrl)
+            url = origin.url
+            if origin.dir_info.get("editable"):
+                return f"-e {url}"
+            if origin.vcs_info:
+                url = f"{origin.vcs_info['vcs']}+{url}@{origin.vcs_info['commit_id']}"
+        except (KeyError, ValueError):
+            return ""
+        fragment = f"#subdirectory={origin.subdirectory}" if origin.subdirectory else ""
+        return f"{self.name} @ {url}{fragment}"
 
 
 def site_folders(prefix: Path) -> list[Path]:
@@ -80,19 +112,25 @@ def read_distributions(prefix: Path) -> list[Distribution]:
     prefix = prefix.absolute()
     found: list[Distribution] = []
     for site in site_folders(prefix):
-        found += _wheels(site)
-    return [*found, *_conda_packages(prefix)]
+        found += read_wheels(site)
+    return [*found, *read_conda_packages(prefix)]
 
 
 def wheel_names(prefix: Path) -> set[str]:
     """Return the names of the Python packages that are installed, by whichever installer."""
-    return {name for site in site_folders(prefix) for name in versions_in(site)}
+    names: set[str] = set()
+    for site in site_folders(prefix):
+        names.update(versions_in(site))
+    return names
 
 
 def read_site(site: Path) -> list[Distribution]:
     """Read the wheels in any folder of packages, and those of the conda prefix around it."""
-    prefixes = site.parents[1:2] if os.name == "nt" else site.parents[2:3]
-    return [*_wheels(site), *(package for p in prefixes for package in _conda_packages(p))]
+    found = list(read_wheels(site))
+    depth = 1 if os.name == "nt" else 2
+    if len(site.parents) > depth:
+        found += read_conda_packages(site.parents[depth])
+    return found
 
 
 def versions_in(folder: Path) -> dict[str, str]:
@@ -111,23 +149,23 @@ def versions_in(folder: Path) -> dict[str, str]:
     return versions
 
 
-def _wheels(site: Path) -> Iterator[Distribution]:
+def read_wheels(site: Path) -> Iterator[Distribution]:
     for info in sorted(site.glob("*.dist-info")):
         name, _, version = info.stem.partition("-")
         files = tuple(_wheel_files(info))
         yield Distribution("wheel", canonicalize_name(name), version, info / "RECORD", files)
 
 
-def _conda_packages(prefix: Path) -> Iterator[Distribution]:
+def read_conda_packages(prefix: Path) -> Iterator[Distribution]:
     for listing in sorted(prefix.glob("conda-meta/*-*-*.json")):
-        name, version, _build = listing.stem.rsplit("-", 2)
+        name, version, build = listing.stem.rsplit("-", 2)
         try:
             document = json.loads(_read(listing))
             files = tuple(_conda_files(document, prefix))
             depends = tuple(line for line in document.get("depends", ()) if isinstance(line, str))
         except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
             files, depends = (), ()
-        yield Distribution("conda", name, version, listing, files, depends)
+        yield Distribution("conda", name, version, listing, files, depends, build)
 
 
 def _wheel_files(info: Path) -> Iterator[ListedFile]:
