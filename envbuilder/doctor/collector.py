@@ -37,6 +37,12 @@ def describe_python() -> None:
     )
 
 
+def describe_error(error: BaseException) -> str:
+    """Return the error's text, or both ends of a long one: the cause often comes last."""
+    text = f"{type(error).__name__}: {error}"
+    return text if len(text) <= 1000 else f"{text[:300]} ... {text[-700:]}"
+
+
 def try_import(name: str) -> None:
     send(importing=name)
     try:
@@ -44,7 +50,7 @@ def try_import(name: str) -> None:
     except (Exception, SystemExit) as error:
         # A wrapper's own words often hide the loader's, which name the cause.
         chain = filter(None, (error, error.__cause__ or error.__context__))
-        send(failed=[name, " ".join(f"{type(e).__name__}: {e}"[:1000] for e in chain)])
+        send(failed=[name, " ".join(map(describe_error, chain))])
     send(importing=None)
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from envbuilder.doctor.collector import describe_error
 from envbuilder.doctor.diagnosis import diagnose
 from envbuilder.doctor.evidence import Environment, Evidence
 from envbuilder.machine.model import Machine
@@ -110,6 +111,20 @@ def test_an_extension_that_does_not_load_is_found_by_importing_it(patient):
 
     assert found(run) == ["extension_abi_mismatch"]
     assert "fused cannot be imported" in run.json["findings"][0]["evidence"][0]
+
+
+def test_the_cause_at_the_end_of_a_long_import_error_is_read(patient):
+    error = "It did not load. " + "Some advice. " * 200 + "_C.so: undefined symbol: _ZN3c104cuda"
+    files = {"fused/__init__.py": f"raise ImportError({error!r})", "fused/_C.abi3.so": ""}
+    patient.install(torch(), wheel("fused", "1.0", requires=["torch"], files=files))
+
+    assert found(patient.doctor()) == ["extension_abi_mismatch"]
+
+
+def test_both_ends_of_a_long_error_are_kept():
+    said = describe_error(OSError("a" * 1000 + "z" * 1000))
+
+    assert said == "OSError: " + "a" * 291 + " ... " + "z" * 700
 
 
 def test_a_failure_that_no_rule_knows_is_not_passed_as_healthy(patient):
