@@ -1,4 +1,6 @@
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -125,3 +127,16 @@ def test_formats_that_cannot_be_read(found, hint):
     with pytest.raises(InputError) as caught:
         files.check_format("file", found, 2, "Redo.")
     assert caught.value.hint == hint
+
+
+def test_shipped_data_is_read_without_detecting_its_encoding():
+    code = (
+        "import sys\n"
+        "from envbuilder.catalog.store import load_catalog\n"
+        "from envbuilder.project import recipes, tables\n"
+        "catalog = load_catalog()\n"
+        "assert catalog.policy and catalog.caps and catalog.faults and catalog.gpus\n"
+        "assert recipes.shipped_recipes() and tables.table('packages')\n"
+        "assert 'chardet' not in sys.modules\n"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -25,14 +25,17 @@ from envbuilder.catalog.model import (
     numbers,
 )
 from envbuilder.gpucode import Capability
-from envbuilder.util.files import read_toml
+from envbuilder.util.files import parse_toml, read_shipped
 
 DATA = Path(__file__).parent / "data"
 
 
 def _rows(name: str) -> list[dict[str, str]]:
-    with (DATA / f"{name}.csv").open(encoding="utf-8", newline="") as stream:
-        return list(csv.DictReader(stream))
+    return list(csv.DictReader(read_shipped(DATA / f"{name}.csv").splitlines()))
+
+
+def _toml(name: str) -> dict[str, Any]:
+    return parse_toml(read_shipped(DATA / f"{name}.toml"), name)
 
 
 def _optional(text: str) -> tuple[int, ...]:
@@ -41,7 +44,7 @@ def _optional(text: str) -> tuple[int, ...]:
 
 @cache
 def load_policy() -> Policy:
-    table = read_toml(DATA / "policy.toml")
+    table = _toml("policy")
     return Policy(**{key.replace("-", "_"): value for key, value in table.items()})
 
 
@@ -103,7 +106,7 @@ class Catalog:
                 source=entry["source"],
                 glibc_from=_optional(entry.get("glibc-from", "")),
             )
-            for entry in read_toml(DATA / "faults.toml")["fault"]
+            for entry in _toml("faults")["fault"]
         ]
 
     @cached_property
@@ -118,7 +121,7 @@ class Catalog:
                 soft=entry.get("soft", False),
             )
 
-        return [cap(entry) for entry in read_toml(DATA / "caps.toml")["cap"]]
+        return [cap(entry) for entry in _toml("caps")["cap"]]
 
     @cached_property
     def native_cuda(self) -> dict[int, tuple[int, ...]]:

@@ -18,8 +18,7 @@ from envbuilder.catalog.catalog import DATA, Catalog
 from envbuilder.catalog.model import PLATFORMS, RELEASE, VARIANT, Build, Pair
 from envbuilder.util import transaction
 from envbuilder.util.errors import InputError, InstallError
-from envbuilder.util.files import check_format, read_text, read_toml
-from envbuilder.util.shapes import fits
+from envbuilder.util.files import check_format, parse_toml, read_shipped, read_text
 
 FORMAT = 1
 _REMEDY = "Run `envbuild catalog reset` to go back to the catalog that envbuild ships with."
@@ -94,6 +93,10 @@ def _current(folder: Path, name: str) -> Path:
     return transaction.Transaction(folder).before(name)
 
 
+def _read(path: Path) -> str:
+    return read_shipped(path) if path.parent == DATA else read_text(path)
+
+
 def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
@@ -112,7 +115,7 @@ def _csv(rows: Iterable[dict[str, str]]) -> str:
 def _header(folder: Path) -> tuple[date, str]:
     path = _current(folder, "catalog.toml")
     try:
-        header = read_toml(path)
+        header = parse_toml(_read(path), path)
     except InputError as error:
         raise InputError(error.message, _REMEDY) from error
     check_format(path, header.get("format"), FORMAT, _REMEDY)
@@ -124,7 +127,7 @@ def _header(folder: Path) -> tuple[date, str]:
 
 def _table(path: Path, parse: Callable[[dict[str, str]], _Row]) -> tuple[_Row, ...]:
     try:
-        reader = csv.reader(io.StringIO(read_text(path)), skipinitialspace=True, strict=True)
+        reader = csv.reader(io.StringIO(_read(path)), skipinitialspace=True, strict=True)
     except InputError as error:
         raise InputError(error.message, _REMEDY) from error
     lines = ([cell.strip() for cell in line] for line in reader if "".join(line).strip())
@@ -163,7 +166,7 @@ def _versions(cell: str) -> tuple[str, ...]:
 
 @cache
 def _version(cell: str) -> str:
-    if cell != "" and not fits(cell, RELEASE):
+    if cell != "" and not (isinstance(cell, str) and RELEASE.fullmatch(cell)):
         raise ValueError(f"{cell!r} is not a version like 3.12")
     return cell
 

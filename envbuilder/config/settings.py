@@ -16,7 +16,7 @@ from envbuilder.config.tool_config import borrowed_settings
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError, did_you_mean
 from envbuilder.util.files import read_text, read_toml
-from envbuilder.util.shapes import SYSTEM_TEXT, fits
+from envbuilder.util.schema import SYSTEM_TEXT
 
 PYPI = "pypi"
 
@@ -211,7 +211,7 @@ def _file_value(path: Path, key: str, value: object, keys: tuple[str, ...]) -> s
     if type(value) not in _TYPES.get(key, (str,)):
         wanted = "true or false" if key == "offline" else 'text in quotes, such as "3.10"'
         raise InputError(f"{path}: {key} = {value!r} has the wrong type.", f"Write {wanted}.")
-    if not fits(str(value), SYSTEM_TEXT):
+    if not SYSTEM_TEXT.fullmatch(str(value)):
         raise InputError(f"{path}: {key} holds a null character.", "Remove it.")
     if key == "python" and keys is _PROJECT_KEYS and not re.fullmatch(r"[\d.]+", str(value)):
         raise InputError(

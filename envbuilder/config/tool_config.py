@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from envbuilder.util.errors import InputError
 from envbuilder.util.files import parse_yaml, read_text, read_toml
-from envbuilder.util.shapes import SYSTEM_TEXT, fits
+from envbuilder.util.schema import SYSTEM_TEXT
 
 
 def borrowed_settings(environ: Mapping[str, str], etc: Path = Path("/etc")) -> dict[str, str]:
@@ -34,12 +34,11 @@ def borrowed_settings(environ: Mapping[str, str], etc: Path = Path("/etc")) -> d
             "conda-channel": _under_alias(environ.get("CONDA_CHANNEL_ALIAS")),
         },
     ]
-    found = {
-        key: value
-        for layer in layers
-        for key, value in layer.items()
-        if value and fits(value, SYSTEM_TEXT)
-    }
+    found = {}
+    for layer in layers:
+        for key, value in layer.items():
+            if value and SYSTEM_TEXT.fullmatch(value):
+                found[key] = value
     if "index-url" in found:
         found["index-url"] = _without_name(found["index-url"], environ)
     if "cert" in found:
@@ -164,7 +163,9 @@ def _entry(value: object, *keys: str) -> str | None:
     """The text under these keys, if that is what a YAML file has there."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
-    return str(value) if fits(value, SYSTEM_TEXT) and value not in ("~", "null") else None
+    if isinstance(value, str) and SYSTEM_TEXT.fullmatch(value) and value not in ("~", "null"):
+        return value
+    return None
 
 
 def _under_alias(alias: str | None) -> str | None:

@@ -32,7 +32,7 @@ class LockStore:
 
     @classmethod
     def of(cls, project: Project, folder: Path | None = None) -> "LockStore":
-        """Inside a project, names leave out its own, which differs from clone to clone."""
+        """Return the store. Inside a project, names leave out its own, which differs by clone."""
         folder = (folder or (project.folder or Path.cwd()) / "lockfiles").absolute()
         inside = project.folder and folder.resolve().is_relative_to(project.folder.resolve())
         return cls(folder, "" if inside else f"{project.name}-")
@@ -52,7 +52,7 @@ class LockStore:
 
 
 def plan_with(inputs: PlanInputs, stored: StoredLock) -> Plan | str:
-    """The plan that the lock amounts to on these machines, or why it does not fit them."""
+    """Return the plan that the lock amounts to on these machines, or why it does not fit them."""
     manifest, catalog = stored.manifest, inputs.catalog
     if reason := next(unwanted(inputs, manifest), None):
         return reason
@@ -77,13 +77,12 @@ def plan_with(inputs: PlanInputs, stored: StoredLock) -> Plan | str:
     if candidate is None:
         reasons = (r.reason for r in ranking.rejections if r.build == build)
         return next(reasons, "it is a CPU build, and the machine has a GPU")
-    plan = plan_for(fixed, replace(ranking, candidates=(candidate,)), candidate, manifest.python)
-    reason = f"The lock {stored.folder.name} fixes torch {build} and Python {manifest.python}."
-    kept = (line for line in plan.reasons if "asked for" not in line)
-    return replace(plan, reasons=(reason, *kept), lock=stored.folder)
+    ranking = replace(ranking, candidates=(candidate,))
+    return plan_for(fixed, ranking, candidate, manifest.python, stored.folder)
 
 
 def unwanted(inputs: PlanInputs, manifest: Manifest) -> Iterator[str]:
+    """Yield each reason why the platform, the flags or a system rule the lock out."""
     build, overrides = manifest.build, inputs.overrides
     if build.platform != inputs.platform:
         yield f"it is for {build.platform}"

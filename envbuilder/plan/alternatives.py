@@ -170,9 +170,8 @@ def _collisions(inputs: PlanInputs, ranking: Ranking) -> list[str]:
     others = sorted(groups.keys() - pins, key=lambda reason: (-len(groups[reason]), reason))
     shown = others[:_SHOWN_REASONS] or list(groups)[:1]
     lines = [f"- {summarise(groups[reason])}: {reason}." for reason in groups if reason in shown]
-    if unmet := dict.fromkeys(
-        r.rpartition(", not ")[2] for r in groups if r in pins and r not in shown
-    ):
+    unmet = dict.fromkeys(r.pin for r in ranking.rejections if r.pin and r.reason not in shown)
+    if unmet:
         lines.append(f"- No other release goes with {' and '.join(unmet)}.")
     return lines
 

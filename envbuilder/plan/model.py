@@ -52,6 +52,8 @@ class PlanInputs:
     loose_torch: bool = False
     """Take the torch nearest to the one pinned, in place of that one."""
     loose_python: bool = False
+    preferred: tuple[Build, str] | None = None
+    """An earlier lock's build and Python, which go before the best ones for as long as they fit."""
 
     @property
     def platform(self) -> str:
@@ -112,6 +114,8 @@ class Rejection:
     reason: str
     kind: Literal["version", "pins", "machine", "index", "python"]
     """What it failed on: the torch that was asked for, the project's other pins, and so on."""
+    pin: str = ""
+    """For the kind `pins`, the project's pin that it cannot meet."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
-"""From a question to a plan."""
+"""Making a plan from a project, machines and overrides."""
 
-import copy
-from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
-from envbuilder.catalog.model import PLATFORMS, Cap
+from envbuilder.catalog.model import PLATFORMS, Build, Cap
 from envbuilder.machine.model import Access
 from envbuilder.plan import alternatives, reasons, rules
 from envbuilder.plan.constraints import ProjectConstraints, admits, applies
@@ -15,67 +15,87 @@ from envbuilder.plan.model import Candidate, Plan, PlanInputs, Ranking, RefusedE
 from envbuilder.plan.ranking import rank
 from envbuilder.project.adapt import for_build
 from envbuilder.project.model import Change, Dependency, Origin, Project
+from envbuilder.project.requirement import altered
 
 # The name that a cap's `when` uses for "the project builds an extension".
 _EXTENSIONS = "extensions"
 
 
 def make_plan(inputs: PlanInputs) -> Plan:
+    """Return the plan for the best build and Python, or raise a refusal with the ways out."""
     check_systems(inputs)
     ranking = rank(inputs)
-    if (
-        not ranking.candidates
-        and inputs.overrides.relax
-        and (loose := alternatives.relaxed(inputs))
-    ):
-        inputs, ranking = loose, rank(loose)
+    if not ranking.candidates and inputs.overrides.relax:
+        inputs = alternatives.relaxed(inputs) or inputs
+        ranking = rank(inputs)
     if not ranking.candidates:
         raise alternatives.refusal(inputs, ranking)
+    if inputs.preferred:
+        build, python = inputs.preferred
+        for candidate in ranking.candidates:
+            if candidate.build.key == build.key and python in candidate.pythons:
+                others = [other for other in ranking.candidates if other != candidate]
+                ranking = replace(ranking, candidates=(candidate, *others))
+                return plan_for(inputs, ranking, candidate, python)
     best = ranking.candidates[0]
     return plan_for(inputs, ranking, best, best.pythons[0])
 
 
-def plan_for(inputs: PlanInputs, ranking: Ranking, candidate: Candidate, python: str) -> Plan:
-    """Work out everything that follows from taking one candidate with one Python."""
-    build, catalog, project_constraints = (
-        candidate.build,
-        inputs.catalog,
-        ProjectConstraints(inputs),
-    )
-    project = _yield_pins(
-        for_build(inputs.project, build), inputs, project_constraints, candidate, python
-    )
-    wanted = [d for d in project.dependencies if applies(d, inputs.platform, python)]
-    limits = [d for d in project.constraints if applies(d, inputs.platform, python)]
-    elsewhere = [
-        Change(d.origin, "dropped", str(d.requirement), "its marker excludes the target")
-        for d in project.dependencies
-        if not applies(d, inputs.platform, python)
+def plan_for(
+    inputs: PlanInputs,
+    ranking: Ranking,
+    candidate: Candidate,
+    python: str,
+    lock: Path | None = None,
+) -> Plan:
+    """Return the plan for one candidate and one Python. `lock` is a stored lock that fixes both."""
+    build, catalog = candidate.build, inputs.catalog
+    pins = ProjectConstraints(inputs)
+    project = _overrule_pins(for_build(inputs.project, build), pins, build.torch, python)
+    changes = list(project.changes)
+    wanted = []
+    for dependency in project.dependencies:
+        if applies(dependency, inputs.platform, python):
+            wanted.append(altered(dependency, marker=None))
+        else:
+            text, reason = str(dependency.requirement), "its marker excludes the target"
+            changes.append(Change(dependency.origin, "dropped", text, reason))
+    limits = [
+        altered(d, marker=None) for d in project.constraints if applies(d, inputs.platform, python)
     ]
-    wanted, limits = ([*map(_without_marker, group)] for group in (wanted, limits))
 
-    caps = project_constraints.caps(build.torch)
-    due = [cap for cap in caps if _is_due(cap, wanted)]
-    overridden = [cap for cap in due if cap.soft and _contradicts(cap, wanted + limits)]
-    applied = [cap for cap in due if cap not in overridden]
-    pairs = catalog.pairs_of(build.torch)
-    overrides = [o for _, gpu in inputs.gpus if (o := rules.gfx_override(build, gpu, catalog))]
-    named = {dependency.name for dependency in wanted}
-    warnings = [
-        *(w for machine in inputs.machines for w in reasons.machine_warnings(inputs, machine)),
-        *reasons.build_warnings(inputs, candidate),
-        *(
-            f"Inferred: {p.package}{p.specifier}."
-            for p in pairs
-            if p.inferred and p.package in named
-        ),
-        *(f"The project rules out {c.requirement}, although {c.reason}." for c in overridden),
-        *(
-            f"{pin} has no wheel for Python {python}; --relax loosens such a pin."
-            for pin in project_constraints.lacking_wheels(python)
-        ),
-        *(note for note in project.notes if not project.recipe or note not in project.recipe.notes),
+    why = [f"The lock {lock.name} fixes torch {build} and Python {python}."] if lock else []
+    why += reasons.why_torch(inputs, ranking, candidate, locked=bool(lock))
+    why += alternatives.limits(inputs, ranking, build)
+    if not lock:
+        why.append(reasons.why_python(inputs, pins, candidate, python))
+    warnings: list[str] = []
+    for machine in inputs.machines:
+        warnings += reasons.machine_warnings(inputs, machine)
+    warnings += reasons.build_warnings(inputs, candidate)
+
+    pairs, named = catalog.pairs_of(build.torch), {d.name for d in wanted}
+    warnings += [
+        f"Inferred: {p.package}{p.specifier}." for p in pairs if p.inferred and p.package in named
     ]
+    constraints = [Requirement(f"{pair.package}{pair.specifier}") for pair in pairs]
+    later_caps = []
+    for cap in catalog.caps_of(build.torch, inputs.platform):
+        contradicted = _contradicts(cap.requirement, wanted + limits)
+        if not _is_due(cap, wanted):
+            if not contradicted:
+                later_caps.append(cap)
+        elif cap.soft and contradicted:
+            warnings.append(f"The project rules out {cap.requirement}, although {cap.reason}.")
+        else:
+            constraints.append(cap.requirement)
+            if not _implied(cap.requirement, wanted):
+                why.append(f"{cap.requirement}, because {cap.reason}.")
+    for pin in pins.lacking_wheels(python):
+        warnings.append(f"{pin} has no wheel for Python {python}; --relax loosens such a pin.")
+    recipe_notes = project.recipe.notes if project.recipe else ()
+    warnings += [note for note in project.notes if note not in recipe_notes]
+
     return Plan(
         inputs=inputs,
         ranking=ranking,
@@ -84,35 +104,18 @@ def plan_for(inputs: PlanInputs, ranking: Ranking, candidate: Candidate, python:
         project=project,
         requirements=tuple(d for d in wanted if not d.extension),
         extensions=tuple(d for d in wanted if d.extension),
-        constraints=(
-            *(Requirement(f"{pair.package}{pair.specifier}") for pair in pairs),
-            *(cap.requirement for cap in applied),
-            *(limit.requirement for limit in limits),
-        ),
-        later_caps=tuple(c for c in caps if c not in due and not _contradicts(c, wanted + limits)),
-        changes=(*project.changes, *elsewhere),
-        variables={
-            **project.variables,
-            **({"HSA_OVERRIDE_GFX_VERSION": overrides[0].value} if overrides else {}),
-        },
-        reasons=(
-            *reasons.why_torch(inputs, ranking, candidate),
-            *alternatives.limits(inputs, ranking, build),
-            reasons.why_python(inputs, project_constraints, candidate, python),
-            *(
-                f"{cap.requirement}, because {cap.reason}."
-                for cap in applied
-                if not _within(cap, wanted)
-            ),
-        ),
+        constraints=(*constraints, *(limit.requirement for limit in limits)),
+        later_caps=tuple(later_caps),
+        changes=tuple(changes),
+        variables={**project.variables, **_gpu_variables(inputs, build)},
+        reasons=tuple(why),
         warnings=tuple(dict.fromkeys(warnings)),
+        lock=lock,
     )
 
 
 def with_specifier(dependency: Dependency, specifier: SpecifierSet) -> Dependency:
-    requirement = copy.copy(dependency.requirement)
-    requirement.specifier = specifier
-    return replace(dependency, requirement=requirement)
+    return altered(dependency, specifier=specifier)
 
 
 def check_systems(inputs: PlanInputs) -> None:
@@ -141,73 +144,53 @@ def check_systems(inputs: PlanInputs) -> None:
             )
 
 
-def _yield_pins(
-    project: Project,
-    inputs: PlanInputs,
-    project_constraints: ProjectConstraints,
-    candidate: Candidate,
-    python: str,
+def _overrule_pins(
+    project: Project, pins: ProjectConstraints, torch: Version, python: str
 ) -> Project:
     """Rewrite the pins that `--torch`, `--python` or `--relax` overrule."""
-    torch = candidate.build.torch
-    needs = {
-        (pin.name, pin.origin): needed for pin, needed in project_constraints.clashes(torch, python)
-    }
-    changes: list[Change] = []
+    needs = {(pin.name, pin.origin): needed for pin, needed in pins.clashes(torch, python)}
+    changes = list(project.changes)
 
-    def rewritten(dependencies: tuple[Dependency, ...]) -> Iterator[Dependency]:
-        for dependency in dependencies:
-            if needed := needs.get((dependency.name, dependency.origin)):
-                why = "" if dependency.name == "torch" else f", which torch {torch} needs"
-                text = str(dependency.requirement)
-                changes.append(Change(dependency.origin, "rewritten", text, f"now {needed}{why}"))
-                dependency = with_specifier(dependency, Requirement(needed).specifier)
-            yield dependency
+    def rewritten(dependency: Dependency) -> Dependency:
+        needed = needs.get((dependency.name, dependency.origin))
+        if not needed:
+            return dependency
+        why = "" if dependency.name == "torch" else f", which torch {torch} needs"
+        text = str(dependency.requirement)
+        changes.append(Change(dependency.origin, "rewritten", text, f"now {needed}{why}"))
+        return with_specifier(dependency, Requirement(needed).specifier)
 
-    dependencies = tuple(rewritten(project.dependencies))
-    constraints = tuple(rewritten(project.constraints))
+    dependencies = tuple(map(rewritten, project.dependencies))
+    constraints = tuple(map(rewritten, project.constraints))
     if not admits(project.python, python):
         origin = project.python_origin or Origin(project.file or project.name)
         changes.append(Change(origin, "rewritten", f"python{project.python}", f"now {python}"))
     return replace(
-        project,
-        dependencies=dependencies,
-        constraints=constraints,
-        changes=(*project.changes, *changes),
+        project, dependencies=dependencies, constraints=constraints, changes=tuple(changes)
     )
 
 
-def _without_marker(dependency: Dependency) -> Dependency:
-    if dependency.requirement.marker is None:
-        return dependency
-    requirement = copy.copy(dependency.requirement)
-    requirement.marker = None
-    return replace(dependency, requirement=requirement)
+def _gpu_variables(inputs: PlanInputs, build: Build) -> dict[str, str]:
+    for _, gpu in inputs.gpus:
+        if override := rules.gfx_override(build, gpu, inputs.catalog):
+            return {"HSA_OVERRIDE_GFX_VERSION": override.value}
+    return {}
 
 
 def _is_due(cap: Cap, wanted: list[Dependency]) -> bool:
-    """Whether the project's own lines already show that the cap applies."""
-    when = cap.when
-    if when is None:
+    """Tell whether the project's own lines already show that the cap applies."""
+    if cap.when is None:
         return True
-    if when.name == _EXTENSIONS:
+    if cap.when.name == _EXTENSIONS:
         return any(dependency.extension for dependency in wanted)
-    return any(
-        d.name == when.name and d.requirement.specifier.is_subset(when.specifier) for d in wanted
-    )
+    return _implied(cap.when, wanted)
 
 
-def _within(cap: Cap, dependencies: list[Dependency]) -> bool:
-    return any(
-        d.name == cap.requirement.name
-        and d.requirement.specifier.is_subset(cap.requirement.specifier)
-        for d in dependencies
-    )
+def _implied(limit: Requirement, dependencies: list[Dependency]) -> bool:
+    stated = [d.requirement.specifier for d in dependencies if d.name == limit.name]
+    return any(versions.is_subset(limit.specifier) for versions in stated)
 
 
-def _contradicts(cap: Cap, dependencies: list[Dependency]) -> bool:
-    return any(
-        d.name == cap.requirement.name
-        and d.requirement.specifier.is_disjoint(cap.requirement.specifier)
-        for d in dependencies
-    )
+def _contradicts(limit: Requirement, dependencies: list[Dependency]) -> bool:
+    stated = [d.requirement.specifier for d in dependencies if d.name == limit.name]
+    return any(versions.is_disjoint(limit.specifier) for versions in stated)

@@ -92,7 +92,7 @@ class _Judge:
             if pin.name == "torch":
                 return Rejection(build, f"the project asks for {describe(pin)}", "version")
         pin, needed = clashes[0]
-        return Rejection(build, f"it needs {needed}, not {describe(pin)}", "pins")
+        return Rejection(build, f"it needs {needed}, not {describe(pin)}", "pins", describe(pin))
 
     def _objections(self, build: Build) -> Iterator[str]:
         inputs, catalog = self._inputs, self._catalog

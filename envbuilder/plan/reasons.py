@@ -18,7 +18,9 @@ _INFERRED = {
 }
 
 
-def why_torch(inputs: PlanInputs, ranking: Ranking, candidate: Candidate) -> Iterator[str]:
+def why_torch(
+    inputs: PlanInputs, ranking: Ranking, candidate: Candidate, *, locked: bool
+) -> Iterator[str]:
     build, as_of = candidate.build, inputs.overrides.as_of
     if candidate != ranking.candidates[0]:
         yield f"torch {build} is the best of the builds that are left."
@@ -28,7 +30,7 @@ def why_torch(inputs: PlanInputs, ranking: Ranking, candidate: Candidate) -> Ite
         yield f"torch {build.torch} is the nearest to the project's pins that runs."
     elif as_of and build.released > as_of:
         yield f"torch {build.torch} is the first release after {as_of} that runs well."
-    else:
+    elif not locked:
         when = f" as of {as_of}" if as_of else ""
         asked = inputs.overrides.torch is not None or inputs.overrides.variant
         among = " of those asked for" if asked else ""

@@ -60,10 +60,8 @@ def for_backend(
             moved.append(new)
             for_pip[name] = origin
     # What is said here of a package replaces what was said of its build string or channel.
-    left = {package.origin: package.name for package in set(project.conda) - set(conda)}
-    earlier = [
-        c for c in project.changes if c.origin not in left or left[c.origin] not in c.text.lower()
-    ]
+    gone = set(project.conda) - set(conda)
+    earlier = [c for c in project.changes if c.conda_package not in gone]
     return replace(
         project,
         conda=tuple(conda),

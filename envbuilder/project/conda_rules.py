@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from envbuilder.project.conda_names import pypi_name
-from envbuilder.project.draft import Draft, Line
+from envbuilder.project.draft import Draft, Line, change
 from envbuilder.project.model import CondaDependency, Dependency, Origin
 from envbuilder.project.readers.conda import CondaSpec
 from envbuilder.project.readers.pip import PipReader
@@ -82,6 +82,8 @@ def _keep(spec: CondaSpec, is_export: bool, draft: Draft) -> None:
         reasons.append("its version followed the author's low-level libraries, and is left open")
     elif spec.build:
         reasons.append("the build is chosen again")
+    package = CondaDependency(spec.name, version, spec.line.origin, is_export)
+    draft.conda.append(package)
     if reasons:
-        draft.change(spec.line.origin, "rewritten", spec.line.text, "; ".join(reasons))
-    draft.conda.append(CondaDependency(spec.name, version, spec.line.origin, is_export))
+        rewritten = change(package.origin, "rewritten", spec.line.text, "; ".join(reasons))
+        draft.changes.append(replace(rewritten, conda_package=package))

@@ -41,6 +41,16 @@ class OutsideFile:
 
 
 @dataclass(frozen=True)
+class CondaDependency:
+    name: str
+    version: str
+    """In conda's syntax (`1.21.*`, `>=3,<4`); empty for any."""
+    origin: Origin
+    exported: bool = False
+    """The version is what the author's channel had that day, not one that the author chose."""
+
+
+@dataclass(frozen=True)
 class Change:
     """A line that is not installed as it was written."""
 
@@ -48,6 +58,8 @@ class Change:
     action: Action
     text: str
     reason: str
+    conda_package: CondaDependency | None = field(default=None, compare=False)
+    """The package that the line left for conda, if it did."""
 
 
 @dataclass(frozen=True)
@@ -88,16 +100,6 @@ class Dependency:
         """Those of its union, unless a flag or a rule has given it other versions since."""
         union = self.union
         return union.alternatives if union and union.span == self.requirement.specifier else ()
-
-
-@dataclass(frozen=True)
-class CondaDependency:
-    name: str
-    version: str
-    """In conda's syntax (`1.21.*`, `>=3,<4`); empty for any."""
-    origin: Origin
-    exported: bool = False
-    """The version is what the author's channel had that day, not one that the author chose."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -14,8 +15,8 @@ from envbuilder.project.remote import is_ref, split_remote
 from envbuilder.project.requirement import parse_dependency, plain
 from envbuilder.project.tables import DATA
 from envbuilder.util.errors import InputError, did_you_mean
-from envbuilder.util.files import check_format
-from envbuilder.util.shapes import VARIABLE_NAME
+from envbuilder.util.files import check_format, read_shipped, read_text
+from envbuilder.util.schema import VARIABLE_NAME
 
 FORMAT = 1
 
@@ -51,11 +52,11 @@ def recipe_of_checkout(folder: Path) -> Recipe | None:
 
 @cache
 def _shipped(name: str) -> Recipe:
-    return read_recipe(DATA / "recipes" / f"{name}.toml")
+    return read_recipe(DATA / "recipes" / f"{name}.toml", read_shipped)
 
 
-def read_recipe(path: Path) -> Recipe:
-    document = Document(path, path.name)
+def read_recipe(path: Path, read: Callable[[Path], str] = read_text) -> Recipe:
+    document = Document(path, path.name, read)
     check_format(path, document.raw("format"), FORMAT, f"Begin the file with: format = {FORMAT}")
     _check_keys(document)
     if document.raw("recipe") is None:

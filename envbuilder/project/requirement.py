@@ -1,5 +1,6 @@
 """From one requirement, as people write it, to a `Dependency`."""
 
+import copy
 import os
 import re
 from dataclasses import replace
@@ -85,7 +86,7 @@ def _dependency(text: str, line: Line, draft: Draft, editable: bool) -> Dependen
 
 def altered(dependency: Dependency, **parts: object) -> Dependency:
     """A copy with another `name`, `extras`, `specifier`, `url` or `marker`."""
-    requirement = Requirement(str(dependency.requirement))
+    requirement = copy.copy(dependency.requirement)
     for part, value in parts.items():
         setattr(requirement, part, value)
     return replace(dependency, requirement=requirement)

@@ -7,14 +7,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from envbuilder.util.files import read_toml
+from envbuilder.util.files import parse_toml, read_shipped
 
 DATA = Path(__file__).parent / "data"
 
 
 @cache
 def table(name: str) -> dict[str, Any]:
-    return read_toml(DATA / f"{name}.toml")
+    return parse_toml(read_shipped(DATA / f"{name}.toml"), name)
 
 
 class Names:

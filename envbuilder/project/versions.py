@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from envbuilder.project.draft import MAX_ENTRY_LENGTH
 
-_CLAUSE = re.compile(r"\s*(===|[<>=!~]=|[<>=^~]|)\s*v?(\d[\w.+!*]*|\*)\s*,?")
+CLAUSE = re.compile(r"\s*(===|[<>=!~]=|[<>=^~]|)\s*v?(\d[\w.+!*]*|\*)\s*,?")
 _MOST_SERIES = 50
 
 
@@ -60,10 +61,10 @@ def translated(text: str) -> SpecifierSet | None:
     PEP 440 has no "or", so of several alternatives the last is taken, which is the newest.
     """
     text = text.rpartition("|")[2].strip()
-    if len(text) > MAX_ENTRY_LENGTH or _CLAUSE.sub("", text):
+    if len(text) > MAX_ENTRY_LENGTH or CLAUSE.sub("", text):
         return None
     try:
-        return SpecifierSet(",".join(_clause(*found) for found in _CLAUSE.findall(text)))
+        return SpecifierSet(",".join(_clause(*found) for found in CLAUSE.findall(text)))
     except ValueError:
         return None
 
@@ -75,14 +76,18 @@ def _clause(operator: str, version: str) -> str:
         version = re.sub(r"(\.?\*|\.x)+$", ".*", version)
         return ("!=" if operator == "!=" else "==") + version
     version = version.rstrip(".*")
-    if operator not in ("^", "~"):
-        return operator + version
-    numbers = [int(part) for part in re.split(r"[^\d.]", version)[0].strip(".").split(".")]
-    last = len(numbers) - 1
-    bumped = (
-        min(1, last) if operator == "~" else next((i for i, n in enumerate(numbers) if n), last)
-    )
-    return f">={version},<{'.'.join(map(str, [*numbers[:bumped], numbers[bumped] + 1]))}"
+    if operator in ("^", "~"):  # People write Poetry's operators in `requires-python` too.
+        return f">={version},<{ceiling(operator + version)}"
+    return operator + version
+
+
+def ceiling(clause: str) -> str:
+    """Return the first version that a caret or a tilde rules out."""
+    from poetry.core.constraints.version import parse_constraint  # Only such projects pay.
+
+    (admitted,) = parse_constraint(clause).flatten()
+    assert admitted.max is not None
+    return re.sub(r"(\.0)+$", "", Version(admitted.max.text).base_version)
 
 
 def to_minor_level(versions: SpecifierSet) -> SpecifierSet:

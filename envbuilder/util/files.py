@@ -1,4 +1,4 @@
-"""Reading the files that people hand over."""
+"""Reading text, TOML, YAML and JSON files."""
 
 import codecs
 import json
@@ -8,8 +8,6 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
-
-import chardet
 
 from envbuilder.util.errors import InputError
 
@@ -22,13 +20,13 @@ MAX_INPUT_BYTES = 4 * 2**20
 
 
 def shipped_folder(name: str) -> Path:
-    """A wheel carries `templates` and `lockfiles` in the package; a checkout has them beside it."""
+    """Return `templates` or `lockfiles`: in the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parents[1]
     return package / name if (package / name).is_dir() else package.parent / name
 
 
 def local_path(url: str | None) -> Path | None:
-    """The path of a `file:` URL. It undoes `Path.as_uri`, and takes `file:relative` too."""
+    """Return the path of a `file:` URL. Undo `Path.as_uri`, and take `file:relative` too."""
     match = re.fullmatch(r"(?is)file:(//(?:localhost)?)?([^#]*)(?:#.*)?", url or "")
     if not match:
         return None
@@ -41,11 +39,18 @@ def local_path(url: str | None) -> Path | None:
 
 def decode(data: bytes) -> str:
     """Decode text as any editor or shell may have saved it, with `\\n` for every line end."""
+    import chardet  # Slow to start, and shipped files do without it.
+
     data = data.removeprefix(codecs.BOM_UTF8)  # Or a stray byte after it could make it letters.
     encoding = chardet.detect(data, max_bytes=MAX_INPUT_BYTES)["encoding"]
     text = data.decode(encoding or "utf-8", errors="replace")
     text = text.replace("\ufeff", "").removesuffix("\x1a")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_shipped(path: Path) -> str:
+    """Read a file that ships with envbuild. One that a user may have saved takes `read_text`."""
+    return path.read_text(encoding="utf-8")
 
 
 def read_text(path: Path) -> str:
@@ -84,7 +89,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def parse_yaml(text: str, name: object, remedy: str) -> object:
-    """Every scalar stays text, so 3.10 is not a number and no tag is acted on."""
+    """Parse YAML with every scalar as text, so that 3.10 is no number and no tag is acted on."""
     import yaml  # Slow to import, and most commands read no such file.
 
     try:
@@ -110,11 +115,14 @@ def read_json(path: Path, remedy: str) -> dict[str, Any]:
 def _pasting_hint(text: str, error: Exception) -> str | None:
     """Name what a web page or a chat left where the parser stopped, which may be invisible."""
     place = re.search(r"line (\d+),? column (\d+)", str(error))
-    line = "".join(text.split("\n")[int(place[1]) - 1 : int(place[1])]) if place else ""
+    if not place:
+        return None
+    row, column = int(place[1]), int(place[2])
+    line = "".join(text.split("\n")[row - 1 : row])
     if line.lstrip().startswith("```"):
         return "Remove the lines with ```, which are Markdown's."
-    found = line[int(place[2]) - 1 : int(place[2])] if place else ""
-    if found and not found.isascii() and (name := unicodedata.name(found, "")):
+    found = line[column - 1 : column]
+    if not found.isascii() and (name := unicodedata.name(found, "")):
         return f"There is a {name.lower()} in that place. Type that part of the line again."
     return None
 

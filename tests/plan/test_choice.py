@@ -1,10 +1,13 @@
+from dataclasses import replace
 from datetime import date
+from pathlib import Path
 
 import pytest
 
 from envbuilder.gpucode import Capability
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.plan.document import plan_to_json
+from envbuilder.plan.planner import make_plan, plan_for
 
 WINDOWS = {"platform": "windows-x86_64"}
 
@@ -234,3 +237,23 @@ def test_ryzen_graphics_alone_get_the_cpu_build_and_a_note(plan):
         assert chosen.build.variant == "cpu"
         assert sum("gfx90c" in warning for warning in chosen.warnings) == 1
     assert plan("gfx1103").build.accelerator == "rocm"
+
+
+def test_a_preferred_build_and_python_stay_for_as_long_as_they_fit(plan):
+    best, earlier = plan("t4"), plan("t4", torch="2.7.1", python="3.11")
+    preferred = (earlier.build, "3.11")
+
+    kept = make_plan(replace(best.inputs, preferred=preferred))
+    moved = make_plan(replace(plan("t4", python="3.12").inputs, preferred=preferred))
+
+    assert (kept.build, kept.python) == preferred
+    assert (moved.build, moved.python) == (best.build, "3.12")
+
+
+def test_a_lock_is_given_as_the_reason_in_place_of_the_flags(plan):
+    asked = plan("t4", torch="2.7.1", python="3.11")
+
+    locked = plan_for(asked.inputs, asked.ranking, asked.candidate, "3.11", Path("t4"))
+
+    assert locked.reasons[0] == f"The lock t4 fixes torch {asked.build} and Python 3.11."
+    assert list(locked.reasons[1:]) == [line for line in asked.reasons if "asked for" not in line]

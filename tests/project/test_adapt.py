@@ -105,3 +105,17 @@ def test_a_dated_conda_project_gives_pip_what_it_can(load):
         ["ffmpeg"],
     )
     assert "--as-of does not hold conda's ffmpeg back." in project.notes
+
+
+def test_each_package_of_a_shared_line_has_one_change(load):
+    project = load({"environment.yml": "dependencies: [numpy=1.24=py310_0, six=1.16=py_0, pip]"})
+
+    fitted = for_backend(project, "venv")
+
+    assert [change.text for change in fitted.changes] == ["pip", "numpy ==1.24", "six ==1.16"]
+
+
+@pytest.mark.parametrize(("written", "read"), [("^3.9", "<4,>=3.9"), ("~3.9", "<3.10,>=3.9")])
+def test_poetrys_operators_are_read_in_requires_python(load, written, read):
+    text = f'[project]\nrequires-python = "{written}"\ndependencies = ["torch"]'
+    assert str(load({"pyproject.toml": text}).python) == read

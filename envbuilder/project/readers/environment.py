@@ -9,7 +9,7 @@ from envbuilder.project.draft import Draft, Line, bad_line, quoted
 from envbuilder.project.model import Origin
 from envbuilder.project.requirement import plain
 from envbuilder.util.errors import did_you_mean
-from envbuilder.util.shapes import VARIABLE_NAME
+from envbuilder.util.schema import VARIABLE_NAME
 
 MAX_NODES = 100_000
 MAX_DEPTH = 20

@@ -6,8 +6,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envbuilder.project.draft import Line, bad_line, check_length, quoted
+from envbuilder.project.versions import CLAUSE, ceiling
 
-_CLAUSE = re.compile(r"\s*(===|[<>=!~]=|[<>=^~]|)\s*v?(\d[\w.+!*]*|\*)\s*,?")
 _WILDCARD = re.compile(r"(\.?\*|\.[xX])+$")
 
 
@@ -41,27 +41,18 @@ def span(choices: tuple[SpecifierSet, ...]) -> SpecifierSet:
 
 def _alternative(text: str) -> SpecifierSet:
     """Keep each clause as it is written where PEP 440 has it: a lock's digest holds that text."""
-    if _CLAUSE.sub("", text):
+    if CLAUSE.sub("", text):
         raise ValueError(text)
     clauses = []
-    for operator, written in _CLAUSE.findall(text):
+    for operator, written in CLAUSE.findall(text):
         version = _WILDCARD.sub("", written)  # poetry-core no longer reads `1.2.x`.
         if not version:
             continue
         if operator in ("^", "~"):
-            clauses += [f">={version}", f"<{_ceiling(operator + version)}"]
+            clauses += [f">={version}", f"<{ceiling(operator + version)}"]
         elif operator in ("", "=", "==", "!="):
             exact = version if version == written else f"{version}.*"
             clauses.append(("!=" if operator == "!=" else "==") + exact)
         else:
             clauses.append(operator + version)
     return SpecifierSet(",".join(clauses))
-
-
-def _ceiling(clause: str) -> str:
-    """Return the first version that a caret or a tilde rules out."""
-    from poetry.core.constraints.version import parse_constraint
-
-    (admitted,) = parse_constraint(clause).flatten()
-    assert admitted.max is not None
-    return re.sub(r"(\.0)+$", "", Version(admitted.max.text).base_version)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,8 +27,8 @@ _TOKEN = re.compile(
 
 
 class Document:
-    def __init__(self, path: Path, name: str) -> None:
-        text = read_text(path)
+    def __init__(self, path: Path, name: str, read: Callable[[Path], str] = read_text) -> None:
+        text = read(path)
         self.name = name
         self._data = parse_toml(text, name)
         self._lines = _Scanner(text).lines
