@@ -24,7 +24,7 @@ TOOLS = {
 
 
 def pip_for(python: Path) -> list[str]:
-    """Debian's Python comes without ensurepip, and sometimes with a pip of its own."""
+    """Return a pip command for the venv. Debian's Python has no ensurepip, and may have a pip."""
     if importlib.util.find_spec("ensurepip"):
         subprocess.run([python, "-m", "ensurepip"], check=True, stdout=subprocess.DEVNULL)
         return [str(python), "-m", "pip"]

@@ -118,6 +118,19 @@ def locks(session):
 
 
 @nox.session(default=False)
+def tools(session):
+    """Pin the tools that are fetched on first use, at the `conda` extra's lower bounds."""
+    session.install("uv")
+    options = ("--universal", "--python-version=3.10", "--no-header", "--no-annotate", "--upgrade")
+    for requirement in PYPROJECT["project"]["optional-dependencies"]["conda"]:
+        name, version = requirement.split(">=")
+        wanted = Path(session.create_tmp(), f"{name}.in")
+        wanted.write_text(f"{name}=={version}\n")
+        output = f"--output-file=envbuilder/tools/data/{name}.txt"
+        session.run("uv", "pip", "compile", str(wanted), output, *options, silent=True)
+
+
+@nox.session(default=False)
 def catalog(session):
     """Refresh the shipped catalog, and the table that the docs make from it."""
     session.install("--editable", ".")

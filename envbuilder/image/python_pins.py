@@ -6,12 +6,15 @@ from envbuilder.resolve.conda import SUBDIRS
 from envbuilder.tools.pythons import conda_spec
 from envbuilder.tools.rattler import run_rattler
 from envbuilder.util.errors import InstallError
+from envbuilder.util.progress import Progress
 
 
-def pin_python(target: WheelPlatform, settings: Settings) -> list[str]:
+def pin_python(
+    target: WheelPlatform, settings: Settings, progress: Progress | None = None
+) -> list[str]:
     """Return a line for each package: its path in the channel, and its SHA-256."""
     arguments = conda_spec(target.python), SUBDIRS[target.platform], target.os_version
-    result = run_rattler("pin", arguments, settings)
+    result = run_rattler("pin", arguments, settings, progress or Progress())
     if not result.ok:
         raise InstallError(
             f"Python {target.python} for {target.platform} could not be found on "

@@ -31,6 +31,7 @@ PARTS = (
     Part("pip", "pip's downloads", ("*",)),
     Part("pip-compile", "pip-tools' downloads", ("*",)),
     Part("pip-tools", "pip-tools itself"),
+    Part("tools", "conda-lock and py-rattler themselves", ("*",)),
     Part("families", "torch's wheels on its index"),
     Part("tmp", "left by interrupted runs", ("*",)),
 )
@@ -49,14 +50,12 @@ class Usage:
 
 
 def prune(cache: Path) -> int:
-    """Remove the packages that no environment uses. The result is the bytes freed."""
+    """Remove the packages that no environment uses, and return the bytes freed."""
     with _unused(cache):
-        found = [
-            Path(os.path.normpath(path))
-            for part in PARTS
-            for pattern in part.prunable
-            for path in (cache / part.name).glob(pattern)
-        ]
+        found: list[Path] = []
+        for part in PARTS:
+            for pattern in part.prunable:
+                found += [Path(os.path.normpath(p)) for p in (cache / part.name).glob(pattern)]
         # What is left in `tmp` may be links to a package, and must not keep it.
         leftovers = [path for path in found if path.parent == cache / "tmp"]
         freed = _remove(cache, leftovers)
@@ -64,6 +63,7 @@ def prune(cache: Path) -> int:
 
 
 def clean(cache: Path) -> int:
+    """Remove everything, and return the bytes freed."""
     with _unused(cache):
         contents = [path for part in PARTS for path in (cache / part.name).glob("*")]
         return _remove(cache, (path for path in contents if path != _lock_file(cache)))
@@ -109,13 +109,16 @@ def in_use(cache: Path) -> Iterator[None]:
 
 
 def _lock_file(cache: Path) -> Path:
-    """Every running uv holds this one, shared."""
+    """Return the file that every running uv holds a shared lock on."""
     return cache / "uv" / ".lock"
 
 
 @contextmanager
 def _unused(cache: Path) -> Iterator[None]:
-    """The folder is the user's choice. If it is a shared one, a `conda` or `tmp` may be theirs."""
+    """Hold the cache for a removal. Raise if it is in use, or is not envbuild's alone.
+
+    The folder is the user's choice. If it is a shared one, a `conda` or `tmp` may be theirs.
+    """
     ours = {part.name for part in PARTS} | {".DS_Store", "lost+found"}
     if foreign := sorted(path.name for path in cache.glob("*") if path.name not in ours):
         raise InputError(

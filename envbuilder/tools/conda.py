@@ -8,6 +8,8 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from envbuilder.config.settings import Settings
 from envbuilder.lockfile.model import CondaLock
 from envbuilder.resolve.conda import conda_variables
@@ -18,12 +20,17 @@ from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError, InstallError
 from envbuilder.util.progress import Progress
-from envbuilder.util.shapes import SYSTEM_TEXT, shaped_json
+from envbuilder.util.schema import SystemText, parse_json
 from envbuilder.util.templating import render
 
-_INFO = {"envs_dirs?": [SYSTEM_TEXT], "envs directories?": [SYSTEM_TEXT]}
-
 _FULL_DISK_BYTES = 2**20
+
+
+class _Info(msgspec.Struct):
+    """The output of `info --json`, where conda and mamba name one list differently."""
+
+    envs_dirs: list[SystemText] = []
+    mamba_dirs: list[SystemText] = msgspec.field(default=[], name="envs directories")
 
 
 @dataclass(frozen=True)
@@ -122,20 +129,20 @@ def named_prefix(name: str) -> Path:
     folders: list[Path] = []
     if conda := own_conda():
         places = {
-            k: v
-            for k, v in os.environ.items()
-            if k.startswith(("CONDA_ENVS", "MAMBA_ROOT", "CONDARC"))
+            variable: value
+            for variable, value in os.environ.items()
+            if variable.startswith(("CONDA_ENVS", "MAMBA_ROOT", "CONDARC"))
         }
         result = process.run([conda.program, "info", "--json"], env=places)
         check(result, f"`{conda.program.stem} info`")
         try:
-            info = shaped_json(result.stdout, _INFO)
+            info = parse_json(result.stdout, _Info)
         except ValueError as error:
             raise InstallError(
                 f"The output of `{conda.program.stem} info --json` cannot be read: {error}.",
                 "Run that command to see why, or name a folder with --prefix.",
             ) from error
-        folders = list(map(Path, info.get("envs_dirs") or info.get("envs directories") or ()))
+        folders = [Path(folder) for folder in info.envs_dirs or info.mamba_dirs]
     folders.append(Path.home() / ".conda" / "envs")
     existing = [folder for folder in folders if os.access(folder / name, os.F_OK)]
     writable = [folder for folder in folders if _can_be_written(folder)]

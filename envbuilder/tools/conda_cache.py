@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+import msgspec
+
 from envbuilder.config.settings import Settings
 from envbuilder.lockfile.conda_file import archive_name, plain_url, url_in
 from envbuilder.lockfile.model import CondaPackage
@@ -20,12 +22,30 @@ from envbuilder.tools.conda_channel import AbsentError, Channel, DeniedError, is
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
 from envbuilder.util.progress import Progress
-from envbuilder.util.shapes import SYSTEM_TEXT, Either, shaped_json
+from envbuilder.util.schema import SystemText, parse_json
 from envbuilder.util.threads import Threads
 
 _DOWNLOADS_AT_ONCE = 5
 _PARTIAL = "partial"
-_PATH = {"_path": SYSTEM_TEXT, "path_type?": str, "size_in_bytes?": Either(int, None)}
+
+
+class _IndexJson(msgspec.Struct):
+    name: str
+
+
+class _PathEntry(msgspec.Struct):
+    path: SystemText = msgspec.field(name="_path")
+    path_type: str = ""
+    size_in_bytes: int | None = None
+
+
+class _PathsJson(msgspec.Struct):
+    paths: list[_PathEntry]
+
+
+class _RepodataRecord(msgspec.Struct):
+    url: str
+    md5: str
 
 
 @dataclass(frozen=True)
@@ -142,12 +162,10 @@ def _is_whole(folder: Path) -> bool:
     Files vanish when a cleaner goes by age, and change when someone edits an environment's copy.
     """
     try:
-        shaped_json((folder / "info/index.json").read_bytes(), {"name": str})
-        listing = shaped_json((folder / "info/paths.json").read_bytes(), {"paths": [_PATH]})
-        for entry in listing["paths"]:
-            size = (folder / entry["_path"]).lstat().st_size
-            is_file = entry.get("path_type") == "hardlink"
-            if is_file and entry.get("size_in_bytes") not in (size, None):
+        parse_json((folder / "info/index.json").read_bytes(), _IndexJson)
+        for entry in parse_json((folder / "info/paths.json").read_bytes(), _PathsJson).paths:
+            size = (folder / entry.path).lstat().st_size
+            if entry.path_type == "hardlink" and entry.size_in_bytes not in (size, None):
                 return False
     except (OSError, ValueError):
         return False
@@ -157,11 +175,10 @@ def _is_whole(folder: Path) -> bool:
 def _is_from(folder: Path, supply: Supply) -> bool:
     """Return whether conda will use this copy. It would download one from any other URL again."""
     try:
-        text = (folder / "info/repodata_record.json").read_bytes()
-        record = shaped_json(text, {"url": str, "md5": str})
+        record = parse_json((folder / "info/repodata_record.json").read_bytes(), _RepodataRecord)
     except (OSError, ValueError):
         return False
-    return (unquote(record["url"]), record["md5"]) == (unquote(supply.url), supply.package.md5)
+    return (unquote(record.url), record.md5) == (unquote(supply.url), supply.package.md5)
 
 
 def _md5(path: Path) -> str | None:

@@ -2,29 +2,42 @@
 
 import json
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
+
+import msgspec
 
 from envbuilder.config.settings import Settings
 from envbuilder.lockfile import conda_file
 from envbuilder.lockfile.model import ConflictError
 from envbuilder.tools.conda_channel import Channel, remedy
+from envbuilder.tools.on_demand import python_with
 from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError, redact
 from envbuilder.util.files import read_text
-from envbuilder.util.shapes import fits
+from envbuilder.util.progress import Progress
 from envbuilder.util.templating import render
 
 # conda-lock puts a channel on conda's command line, so one with a secret goes by this name.
 _ALIAS = "envbuild-channel"
 _SHOWN_LINES = 12
-_LOG = [{"level": str, "message": str}]
 _CONFLICT = re.compile(r"Could not solve|solver_problems|Packages?NotFound|Unsatisfiable")
 # From here on, a message is conda's general advice.
 _ADVICE = re.compile(r"(?m)^\s*(?:Current channels:|Elapsed:|If you run into|You will need to)")
+
+
+class _LogEntry(msgspec.Struct):
+    level: str
+    message: str
+
+
+class _Report(msgspec.Struct):
+    """The JSON of a failed `create`: conda gives a message, and micromamba a log."""
+
+    message: str | None = None
+    log_history: list[_LogEntry] | None = None
 
 
 def solve(
@@ -34,12 +47,14 @@ def solve(
     virtual_packages: Mapping[str, str],
     settings: Settings,
     variables: Mapping[str, str],
+    progress: Progress | None = None,
 ) -> str:
     """Return a conda-lock file that holds no secret, or raise `ConflictError`."""
     channel, public = settings.conda_channel, redact(settings.conda_channel)
     private = channel != public
     with Channel(settings) as server:
         server.check_answering()
+    python = python_with("conda-lock", settings, progress or Progress())
     files = {
         "environment.yml": render(
             "spec/environment.yml",
@@ -62,7 +77,7 @@ def solve(
         # Its output is not passed on: on a failure it repeats conda's, with every credential.
         result = process.run(
             [
-                *(sys.executable, "-m", "conda_lock", "lock", "--file=environment.yml"),
+                *(python, "-m", "conda_lock", "lock", "--file=environment.yml"),
                 *("--virtual-package-spec=virtual.yml", f"--conda={program}"),
                 f"--pypi_to_conda_lookup_file=file://{folder / 'names.json'}",
             ],
@@ -99,14 +114,14 @@ def _failure(
 def _reported_error(stdout: str) -> str | None:
     """Return the error in the JSON of `conda create`: conda's message, or micromamba's first."""
     try:
-        report, _ = json.JSONDecoder().raw_decode(stdout, stdout.index("{"))
+        document, _ = json.JSONDecoder().raw_decode(stdout, stdout.index("{"))
+        report = msgspec.convert(document, _Report)
     except ValueError:
         return None
-    if fits(report, {"message": str}):
-        return str(report["message"])
-    log = report["log_history"] if fits(report, {"log_history": _LOG}) else []
-    errors = (entry["message"] for entry in log if entry["level"] in ("error", "critical"))
-    return next(errors, None)
+    for entry in report.log_history or ():
+        if entry.level in ("error", "critical"):
+            return entry.message
+    return report.message
 
 
 def _cleaned(message: str, settings: Settings) -> str:

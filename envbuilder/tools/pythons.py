@@ -11,7 +11,7 @@ from envbuilder.tools import rattler
 from envbuilder.util import process
 from envbuilder.util.errors import InputError, InstallError
 from envbuilder.util.progress import Progress
-from envbuilder.util.shapes import DOTTED, SYSTEM_TEXT, shaped_json
+from envbuilder.util.schema import Dotted, SystemText, parse_json
 
 # A Python compiled without one of these installs everything, and then fails to import torchvision.
 _MODULES = ("ssl", "ctypes", "bz2", "lzma", "sqlite3", "zlib")
@@ -34,7 +34,6 @@ print(json.dumps([
     os.path.isfile(os.path.join(sysconfig.get_path("include"), "Python.h")),
 ]))
 """
-_ANSWER = (SYSTEM_TEXT, DOTTED, bool, [str], bool, bool, bool)
 
 
 @dataclass(frozen=True)
@@ -52,15 +51,18 @@ class Interpreter:
 def _query(path: Path) -> Interpreter | None:
     try:
         result = process.run([path, "-I", "-c", _QUERY], timeout=20)
-        real, version, standard, lacks, *rest = shaped_json(result.stdout.splitlines()[-1], _ANSWER)
-        program = Path(os.fsdecode(bytes.fromhex(real)))
+        line = result.stdout.splitlines()[-1]
+        answer = parse_json(
+            line, tuple[SystemText, Dotted, bool, tuple[str, ...], bool, bool, bool]
+        )
+        program = Path(os.fsdecode(bytes.fromhex(answer[0])))
     except (InstallError, IndexError, TypeError, ValueError):
         return None
-    return Interpreter(program, version, standard, tuple(lacks), *rest)
+    return Interpreter(program, *answer[1:])
 
 
 def named_interpreter(path: Path) -> Interpreter:
-    """The one that `--python` points to."""
+    """Return the interpreter that `--python` points to."""
     interpreter = _query(path)
     if not interpreter:
         raise InputError(
@@ -84,17 +86,15 @@ class Pythons:
         ensurepip: bool = False,
         headers: bool = False,
     ) -> None:
-        """The keywords say what a Python must have, beyond a whole standard library."""
+        """Take, as keywords, what a Python must have beyond a whole standard library."""
         self._settings, self._progress = settings, progress
         self._ensurepip, self._headers = ensurepip, headers
         self._found: dict[str, Path | None] = {named.version: named.path} if named else {}
 
     def find(self, version: str) -> Path | None:
-        """A fitting Python that is already on this machine."""
+        """Return a fitting Python that is already on this machine, if there is one."""
         if version not in self._found:
-            interpreters = (_query(path) for path in self._places(version) if _is_file(path))
-            fitting = (i.path for i in interpreters if i and self._fits(i, version))
-            self._found[version] = next(fitting, None)
+            self._found[version] = self._search(version)
         return self._found[version]
 
     def get(self, version: str) -> Path:
@@ -104,8 +104,16 @@ class Pythons:
         self._found[version] = fetched = conda_python(self._home(version))
         return fetched
 
+    def _search(self, version: str) -> Path | None:
+        for path in self._places(version):
+            # pathlib's test raises in a folder that cannot be read.
+            interpreter = _query(path) if os.path.isfile(path) else None  # noqa: PTH113
+            if interpreter and self._fits(interpreter, version):
+                return interpreter.path
+        return None
+
     def _home(self, version: str) -> Path:
-        """Outside the cache, since environments go on needing it."""
+        """Return where a fetched Python goes: outside the cache, since environments need it."""
         return self._settings.data_dir / "pythons" / version
 
     def _fits(self, interpreter: Interpreter, version: str) -> bool:
@@ -126,19 +134,16 @@ class Pythons:
             yield conda_python(self._home(version))
         if version == "{}.{}".format(*sys.version_info):
             yield Path(sys.executable)
-        names = ("python.exe",) if sys.platform == "win32" else (f"python{version}",)
+        name = "python.exe" if sys.platform == "win32" else f"python{version}"
         pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-        # pyenv's shims are slow to start, and lead only to the Pythons below.
-        folders = (folder for folder in os.get_exec_path() if Path(folder) != pyenv / "shims")
-        yield from (Path(folder, name) for folder in folders for name in names)
+        for folder in os.get_exec_path():
+            # pyenv's shims are slow to start, and lead only to the Pythons below.
+            if Path(folder) != pyenv / "shims":
+                yield Path(folder, name)
         yield from sorted(pyenv.glob(f"versions/{version}.*/bin/python"), reverse=True)
         yield from Path.home().glob(f".local/share/uv/python/cpython-{version}.*/bin/python3")
         if local := os.environ.get("LOCALAPPDATA"):
             yield Path(local, f"Programs/Python/Python{version.replace('.', '')}/python.exe")
-
-
-def _is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 - pathlib's raises in a folder that cannot be read
 
 
 def conda_spec(version: str) -> str:

@@ -1,17 +1,17 @@
 """Fetching a program from conda-forge, with no conda installed."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from envbuilder.config.settings import Settings
+from envbuilder.tools.on_demand import python_with
 from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
 from envbuilder.util.progress import Progress
 
 _READY = ".envbuild-ready"
-_TOOL = "envbuilder.tools.rattler_script"
+_SCRIPT = Path(__file__).with_name("rattler_script.py")
 
 
 def is_fetched(folder: Path) -> bool:
@@ -30,7 +30,7 @@ def fetch(spec: str, folder: Path, settings: Settings, progress: Progress) -> No
         if is_fetched(folder):
             return
         parent.remove(folder)
-        result = run_rattler("install", [spec, str(folder)], settings)
+        result = run_rattler("install", [spec, str(folder)], settings, progress)
         if not result.ok:
             parent.discard(folder)
             raise InstallError(
@@ -41,14 +41,16 @@ def fetch(spec: str, folder: Path, settings: Settings, progress: Progress) -> No
         parent.touch(folder / _READY)
 
 
-def run_rattler(command: str, arguments: Sequence[str], settings: Settings) -> process.Result:
+def run_rattler(
+    command: str, arguments: Sequence[str], settings: Settings, progress: Progress
+) -> process.Result:
     """Run a command of `rattler_script.py` against the configured channel."""
+    python = python_with("py-rattler", settings, progress)
     return process.run(
-        [sys.executable, "-m", _TOOL, command, settings.cache_dir / "rattler", *arguments],
+        [python, _SCRIPT, command, settings.cache_dir / "rattler", *arguments],
         env={
             **settings.network_variables(),
             "ENVBUILD_CONDA_CHANNEL": settings.conda_channel,
             "ENVBUILD_OFFLINE": "1" if settings.offline else "",
         },
-        cwd=Path(__file__).parents[2],
     )

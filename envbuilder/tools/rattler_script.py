@@ -3,48 +3,80 @@
     rattler_script.py install CACHE SPEC PREFIX
     rattler_script.py pin CACHE SPEC SUBDIR GLIBC
 
-The channel is in ENVBUILD_CONDA_CHANNEL, since its URL may hold a secret.
+The channel is in ENVBUILD_CONDA_CHANNEL, since its URL may hold a secret. The Python that runs
+this may have py-rattler and nothing else.
 """
 
 import asyncio
+import base64
 import os
+import re
 import sys
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
-import rattler
+del sys.path[0]  # This script's folder, which has a `rattler.py` of its own.
+
+import rattler  # noqa: E402
+from rattler import networking  # noqa: E402
 
 
-def client() -> rattler.Client:
-    """Return a client that gives up on a stall. Its limit is for a whole download, so is long."""
+def connect() -> tuple[str, rattler.Client]:
+    """Return the channel without its credentials, and a client that adds them to each request.
+
+    rattler writes the channel that it is given into its cache and into the prefix.
+    """
+    channel = os.environ["ENVBUILD_CONDA_CHANNEL"]
+    url = urlsplit(channel)
+    middlewares: list[Any] = []
+    if url.scheme in ("http", "https"):
+        userinfo, _, host = url.netloc.rpartition("@")
+        with_token = url._replace(netloc=host).geturl()
+        channel = url._replace(netloc=host, path=re.sub("/t/[^/]+", "", url.path)).geturl()
+        if channel != with_token:
+            middlewares.append(networking.MirrorMiddleware({f"{channel}/": [f"{with_token}/"]}))
+        if userinfo:
+            user, _, password = userinfo.partition(":")
+            login = base64.b64encode(unquote(f"{user}:{password}").encode()).decode()
+
+            def authorize(to: str, _path: str) -> dict[str, str] | None:
+                return {"Authorization": f"Basic {login}"} if to == url.hostname else None
+
+            middlewares.append(networking.AddHeadersMiddleware(authorize))
+    # The time limit is for a whole download, so it is long.
     given = os.environ.get("UV_HTTP_TIMEOUT", "")
-    return rattler.Client(timeout=10 * (int(given) if given.isdecimal() and int(given) else 60))
+    seconds = int(given) if given.isdecimal() and int(given) else 60
+    return channel, rattler.Client(middlewares, timeout=10 * seconds)
 
 
-def gateway(cache: str) -> rattler.Gateway:
+def gateway(cache: str, client: rattler.Client) -> rattler.Gateway:
     offline = os.environ["ENVBUILD_OFFLINE"]
     config = rattler.SourceConfig(cache_action="force-cache-only" if offline else "cache-or-fetch")
-    return rattler.Gateway(Path(cache, "repodata"), config, client=client())
+    return rattler.Gateway(Path(cache, "repodata"), config, client=client)
 
 
 async def install(cache: str, spec: str, prefix: str) -> str:
+    channel, client = connect()
     records = await rattler.solve(
-        [os.environ["ENVBUILD_CONDA_CHANNEL"]],
+        [channel],
         [spec],
-        gateway=gateway(cache),
+        gateway=gateway(cache, client),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     packages = Path(cache, "packages")
-    await rattler.install(records, prefix, packages, show_progress=False, client=client())
+    await rattler.install(records, prefix, packages, show_progress=False, client=client)
     return ""
 
 
 async def pin(cache: str, spec: str, subdir: str, glibc: str) -> str:
     """Return a line for each package: its path in the channel, and its SHA-256."""
+    channel, client = connect()
     system = {"__unix": "0", "__linux": "4.18", "__glibc": glibc}
     records = await rattler.solve(
-        [os.environ["ENVBUILD_CONDA_CHANNEL"]],
+        [channel],
         [spec],
-        gateway=gateway(cache),
+        gateway=gateway(cache, client),
         platforms=[rattler.Subdir(subdir), "noarch"],
         virtual_packages=[
             rattler.GenericVirtualPackage(
