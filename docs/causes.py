@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from envbuilder.doctor.messages import Cause, causes, families
+from envbuilder.doctor.causes import Cause, causes, message_groups
 from envbuilder.doctor.rules.clues import LIKELY
 
 _TOP = """\
@@ -20,9 +20,9 @@ of them. [`envbuild doctor`](doctor.md) tells them apart, and gives the commands
 def _section(cause: Cause) -> Iterator[str]:
     yield f"## {cause.code}"
     yield textwrap.fill(f"{cause.title}.", 100)
-    pointing = [family for family in families().values() if cause.code in family.causes]
+    pointing = [group for group in message_groups().values() if cause.code in group.causes]
     for lead, usual in (("The usual cause of:", True), ("One of several causes of:", False)):
-        examples = [f.example for f in pointing if (f.causes[cause.code] >= LIKELY) == usual]
+        examples = [g.example for g in pointing if (g.causes[cause.code] >= LIKELY) == usual]
         if examples:
             yield lead
             yield "\n".join(f"- `{example}`" for example in examples)

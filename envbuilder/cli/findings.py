@@ -11,7 +11,7 @@ _COLOURS = {"certain": "red", "likely": "yellow", "possible": "cyan"}
 
 
 def finding_lines(findings: Sequence[dict[str, Any]]) -> Iterator[str]:
-    """Commands are never wrapped, so that they can be copied."""
+    """Yield the findings. Commands are never wrapped, so that they can be copied."""
     for number, finding in enumerate(findings, 1):
         colour = "green" if finding["blames"] == "nothing" else _COLOURS[finding["confidence"]]
         label = click.style(f"{number}. {finding['confidence']}: ", colour, bold=True)
@@ -27,13 +27,15 @@ def finding_lines(findings: Sequence[dict[str, Any]]) -> Iterator[str]:
 
 def diagnosis_lines(document: dict[str, Any]) -> Iterator[str]:
     facts, verdict = document["facts"], document["verdict"]
-    known = [
-        facts["torch"] and " ".join(filter(None, ("torch", facts["torch"], facts["variant"]))),
-        facts["python"] and f"Python {facts['python']}",
-        *facts["gpus"],
-        facts["gpus"] and facts["driver"] and f"driver {facts['driver']}",
-        facts["platform"],
-    ]
+    known = []
+    if facts["torch"]:
+        known.append(f"torch {facts['torch']} {facts['variant'] or ''}".strip())
+    if facts["python"]:
+        known.append(f"Python {facts['python']}")
+    known += facts["gpus"]
+    if facts["gpus"] and facts["driver"]:
+        known.append(f"driver {facts['driver']}")
+    known.append(facts["platform"])
     yield wrap(", ".join(filter(None, known)) or "nothing about torch or the machine", "Known: ", 2)
     for text in document["warnings"]:
         yield wrap(text, click.style("warning: ", "yellow"), 2)

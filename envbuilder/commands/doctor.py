@@ -7,11 +7,15 @@ from typing import IO
 
 from envbuilder.commands.context import Context
 from envbuilder.commands.probing import Scope, probe, probe_job
-from envbuilder.doctor import live
 from envbuilder.doctor.diagnosis import Diagnosis, diagnose
-from envbuilder.doctor.evidence import Evidence
-from envbuilder.doctor.logs import read_log
-from envbuilder.doctor.pasted import read_pasted
+from envbuilder.doctor.evidence.from_environment import (
+    add_environment,
+    as_the_user_runs_it,
+    read_report,
+)
+from envbuilder.doctor.evidence.from_text import read_pasted
+from envbuilder.doctor.evidence.log_files import read_log
+from envbuilder.doctor.evidence.model import Evidence
 from envbuilder.environment.environment import Environment
 from envbuilder.environment.locate import open_environment
 from envbuilder.environment.record import Record
@@ -34,11 +38,11 @@ def examine(
 ) -> Diagnosis:
     """Run the checks as the user's own shell would, look at the packages, and name the causes."""
     record = environment.record()
-    job = live.as_the_user_runs_it(probe_job(environment.python, record, time_limit))
+    job = as_the_user_runs_it(probe_job(environment.python, record, time_limit))
     scope = Scope.of(context, description, record)
-    evidence = live.read_report(probe(context, job, scope), _machines(context, scope))
+    evidence = read_report(probe(context, job, scope), _machines(context, scope))
     with context.progress.step("Looking at the packages and libraries"):
-        evidence = live.add_environment(evidence, job, record)
+        evidence = add_environment(evidence, job, record)
     return diagnose(evidence, context.catalog, context.settings.torch_index)
 
 
@@ -49,7 +53,7 @@ def diagnose_text(
     description: Description,
     torch_index: str | None = None,
 ) -> Diagnosis:
-    """The index in the settings is this machine's, so the cures use only one that is passed."""
+    """Diagnose a text. Cures use only an index that is passed, not this machine's setting."""
     evidence = read_pasted(read_log(stream, name), context.catalog)
     if description:
         evidence = _described(evidence, description, context)
@@ -60,16 +64,16 @@ def explain_verification(
     context: Context, job: ProbeJob, scope: Scope, record: Record | None, report: Report
 ) -> Diagnosis:
     """Diagnose the environment as `verify` ran it, without running the checks again."""
-    evidence = live.read_report(report, _machines(context, scope))
+    evidence = read_report(report, _machines(context, scope))
     with contextlib.suppress(InputError):  # The report already says that Python does not start.
-        evidence = live.add_environment(evidence, job, record)
+        evidence = add_environment(evidence, job, record)
     return diagnose(evidence, context.catalog, context.settings.torch_index)
 
 
 def explain_creation(plan: Plan, report: Report) -> Diagnosis:
-    """From the report alone, since the environment that failed may be gone."""
+    """Diagnose from the report alone, since the environment that failed may be gone."""
     inputs = plan.inputs
-    evidence = live.read_report(report, inputs.machines)
+    evidence = read_report(report, inputs.machines)
     return diagnose(evidence, inputs.catalog, inputs.overrides.torch_index)
 
 
@@ -84,14 +88,16 @@ def _machines(context: Context, scope: Scope) -> tuple[Machine, ...]:
 
 
 def _described(evidence: Evidence, flags: Description, context: Context) -> Evidence:
-    """The flags outrank the text, and the text outranks what the flags leave to assumption."""
+    """Apply the flags. They outrank the text, which outranks what they leave to assumption."""
     pasted = evidence.machines[0]
     if flags.platform:
         alone = Description(gpu=("none",), platform=flags.platform)
         pasted = replace(pasted, platform=context.machines(alone)[0].platform)
     whole = bool(flags.instance or flags.machine or flags.target)
     known = evidence.platform_known or whole or bool(flags.platform)
-    platform = flags.platform if whole else pasted.platform if flags.gpu else None
+    platform = flags.platform if whole else None
+    if flags.gpu and not whole:
+        platform = pasted.platform
     machines = describe(
         replace(flags, platform=platform), context.catalog, lambda: pasted, context.settings.targets
     )

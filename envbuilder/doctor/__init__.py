@@ -1,1 +1,1 @@
-"""Causes from evidence. Nothing here changes an environment."""
+"""Naming the causes of a fault, and choosing the cure. Nothing here changes an environment."""

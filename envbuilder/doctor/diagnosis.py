@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Literal
 
 from envbuilder.catalog.catalog import Catalog
-from envbuilder.doctor.cures import NEEDS_A_BUILD, Cure, Cures
-from envbuilder.doctor.evidence import Evidence
-from envbuilder.doctor.messages import Cause, MessageGroup, causes, families
-from envbuilder.doctor.rules import RULES, places
-from envbuilder.doctor.rules.clues import CERTAIN, LIKELY, Acquittal, Clue
+from envbuilder.doctor.causes import Cause, MessageGroup, causes, message_groups
+from envbuilder.doctor.evidence.model import Evidence
+from envbuilder.doctor.package_changes import NEEDS_A_BUILD, Cure, Cures
+from envbuilder.doctor.rules import RULES, tracebacks
+from envbuilder.doctor.rules.clues import CERTAIN, LIKELY, Clue, RuledOut
+from envbuilder.doctor.shell_commands import commands_for
 from envbuilder.plan.model import Plan
 from envbuilder.util.errors import redact
 
@@ -32,7 +34,9 @@ class Finding:
 
     @property
     def confidence(self) -> Literal["certain", "likely", "possible"]:
-        return "certain" if self.weight >= CERTAIN else "likely" if self.is_firm else "possible"
+        if self.weight >= CERTAIN:
+            return "certain"
+        return "likely" if self.is_firm else "possible"
 
     @property
     def is_firm(self) -> bool:
@@ -73,7 +77,7 @@ class Diagnosis:
 
     @property
     def next_command(self) -> str | None:
-        """When the evidence cannot decide, the command whose output would."""
+        """The command whose output would decide, if the evidence cannot."""
         if not self.faults or self.faults[0].is_firm:
             return None
         evidence = self.evidence
@@ -89,13 +93,13 @@ class Diagnosis:
             "findings": [finding.to_json() for finding in self.findings],
             "warnings": self.warnings,
             "next_command": self.next_command,
-            "verdict": evidence.report and evidence.report.verdict,
+            "verdict": evidence.report.verdict if evidence.report else None,
             "facts": {
                 "platform": evidence.platform if evidence.platform_known else None,
                 "gpus": [str(gpu) for _, gpu in evidence.gpus],
                 "driver": evidence.driver,
                 "python": evidence.python,
-                "torch": torch.version and torch.version.public,
+                "torch": torch.version.public if torch.version else None,
                 "variant": torch.variant,
             },
         }
@@ -108,105 +112,110 @@ def diagnose(evidence: Evidence, catalog: Catalog, torch_index: str | None = Non
     if not evidence.report and all(causes()[clue.cause].blames == "nothing" for clue in clues):
         clues += _guesses(evidence, catalog)
     by_cause: dict[str, list[Clue]] = {}
-    for clue in sorted(clues, key=lambda clue: -clue.alone):
+    for clue in sorted(clues, key=lambda clue: -clue.weight):
         by_cause.setdefault(clue.cause, []).append(clue)
 
     def order(cause: str) -> tuple[bool, int, int]:
-        """Weights never add up to confidence, since several messages often tell of one event."""
-        weights = [clue.alone for clue in by_cause[cause]]
+        """Rank by the heaviest clue first, since several messages often tell of one event."""
+        weights = [clue.weight for clue in by_cause[cause]]
         return causes()[cause].blames == "nothing", -weights[0], -sum(weights)
 
     ranked = sorted(by_cause, key=order)
-    surplus = [cause for cause in ranked if by_cause[cause][0].alone < LIKELY][_MOST_POSSIBLE:]
+    surplus = [cause for cause in ranked if by_cause[cause][0].weight < LIKELY][_MOST_POSSIBLE:]
     cures = Cures(evidence, catalog, torch_index)
     findings = (_finding(by_cause[c], evidence, cures) for c in ranked if c not in surplus)
     return Diagnosis(evidence, tuple(findings))
 
 
 def _counted(evidence: Evidence, *, vague: bool) -> Evidence:
-    """With only the messages that mean something here."""
+    """Return the evidence with only the messages that mean something here."""
     seen = evidence.messages
     expects_gpu = bool(evidence.gpus or evidence.driver) or "in-container" in seen
 
-    def counts(family: MessageGroup) -> bool:
-        overruled = any(other in seen for other in family.unless)
-        return (
-            not overruled and (vague or not family.vague) and (expects_gpu or not family.needs_gpu)
-        )
+    def counts(group: MessageGroup) -> bool:
+        overruled = any(other in seen for other in group.unless)
+        if overruled or (group.vague and not vague):
+            return False
+        return expects_gpu or not group.needs_gpu
 
-    return replace(evidence, messages={n: s for n, s in seen.items() if counts(families()[n])})
+    return replace(
+        evidence, messages={n: s for n, s in seen.items() if counts(message_groups()[n])}
+    )
 
 
 def _weigh(evidence: Evidence, catalog: Catalog) -> list[Clue]:
-    """Every clue that counts, with its final weight as `alone`."""
-    conclusions = [conclusion for rule in RULES for conclusion in rule(evidence, catalog)]
-    acquitted = {c.cause for c in conclusions if isinstance(c, Acquittal)}
-    suspects = {
-        name: {
-            c: w for c, w in families()[name].causes.items() if w >= CERTAIN or c not in acquitted
-        }
-        for name in evidence.messages
-    }
-    suspected = {cause for weights in suspects.values() for cause in weights}
-    clues = [
-        Clue(c.cause, c.text, weight, steps=c.steps, advice=c.advice)
-        for c in conclusions
-        if isinstance(c, Clue) and (weight := max(c.alone, c.backed * (c.cause in suspected)))
-    ]
-    proven = {clue.cause for clue in clues if clue.alone >= CERTAIN}
-    proven |= {c for weights in suspects.values() for c, w in weights.items() if w >= CERTAIN}
+    """Return every clue that counts, with its final weight."""
+    conclusions = list(chain.from_iterable(rule(evidence, catalog) for rule in RULES))
+    ruled_out = {c.cause for c in conclusions if isinstance(c, RuledOut)}
+    suspects: dict[str, dict[str, int]] = {}  # For each message, the weight of each cause.
+    suspected, proven = set[str](), set[str]()
+    for name in evidence.messages:
+        weights = message_groups()[name].causes
+        suspects[name] = {c: w for c, w in weights.items() if w >= CERTAIN or c not in ruled_out}
+        suspected.update(suspects[name])
+        proven.update(cause for cause, weight in weights.items() if weight >= CERTAIN)
+
+    facts = [conclusion for conclusion in conclusions if isinstance(conclusion, Clue)]
+    clues = []
+    for clue in facts:
+        if clue.cause in suspected and clue.with_message > clue.weight:
+            clues.append(replace(clue, weight=clue.with_message))
+        elif clue.weight:
+            clues.append(clue)
+    proven.update(clue.cause for clue in clues if clue.weight >= CERTAIN)
+
     # A message that a proven cause explains is no reason to suspect its other causes.
-    explained = {n for n, weights in suspects.items() if proven & weights.keys()}
+    explained = {name for name, weights in suspects.items() if proven & weights.keys()}
     explained.update(_symptoms(proven))
-    existing = {c.cause for c in conclusions if isinstance(c, Clue) and c.alone} | proven
-    existing |= {cause for name in suspects.keys() - explained for cause in suspects[name]}
-    clues = [clue for clue in clues if clue.alone >= LIKELY or clue.cause in existing]
+    possible = proven | {clue.cause for clue in facts if clue.weight}
+    for name in suspects.keys() - explained:
+        possible.update(suspects[name])
+    clues = [clue for clue in clues if clue.weight >= LIKELY or clue.cause in possible]
+
     shown = proven | {clue.cause for clue in clues}
     for name, weights in suspects.items():
-        clues += [
-            Clue(cause, evidence.messages[name], weight)
-            for cause, weight in weights.items()
-            if cause in shown or (name not in explained and weight >= _FAINT)
-        ]
+        for cause, weight in weights.items():
+            if cause in shown or (name not in explained and weight >= _FAINT):
+                clues.append(Clue(cause, evidence.messages[name], weight))
     return clues
 
 
 def _guesses(evidence: Evidence, catalog: Catalog) -> list[Clue]:
-    """From vague messages and tracebacks. A fact that agrees with one still proves nothing."""
+    """Return clues from vague messages and tracebacks. No fact can make one of them likely."""
     clues = [
-        replace(clue, alone=min(clue.alone, LIKELY - 1))
+        replace(clue, weight=min(clue.weight, LIKELY - 1))
         for clue in _weigh(_counted(evidence, vague=True), catalog)
         if causes()[clue.cause].blames != "nothing"
     ]
-    placed = list(places.guesses(evidence, catalog))
+    placed = list(tracebacks.guesses(evidence, catalog))
     # Words that point at the machine say more than a place in a model does.
     return clues + [c for c in placed if not clues or causes()[c.cause].blames == "environment"]
 
 
 def _symptoms(proven: set[str]) -> tuple[str, ...]:
-    """Every fault of the driver also leaves CUDA unavailable."""
+    """Return the messages that a proven fault of the driver explains, whichever it is."""
     driver = {"driver_library_mismatch", "driver_not_working", "fabric_manager"}
     symptoms = ("cuda-unavailable", "cuda-status", "no-driver", "nvml-unavailable")
     return symptoms if proven & driver else ()
 
 
 def _unexplained(evidence: Evidence, clues: list[Clue]) -> Iterator[Clue]:
-    """An environment that fails a check is never passed as healthy."""
+    """Yield the failures that no cause explains, so that they do not pass as healthy."""
     incidental = ["lock_drift", "moved_environment", "shm_too_small", "harmless_warning"]
-    if not (evidence.environment and evidence.environment.import_errors):
+    if not evidence.import_errors:
         incidental.append("missing_requirement")
-    suspected = {cause for name in evidence.messages for cause in families()[name].causes}
-    if any(
-        clue.cause in suspected - {"harmless_warning"}
-        or (clue.alone >= LIKELY and clue.cause not in incidental)
-        for clue in clues
-    ):
-        return
+    suspected = set(
+        chain.from_iterable(message_groups()[name].causes for name in evidence.messages)
+    )
+    suspected.discard("harmless_warning")
+    for clue in clues:
+        if clue.cause in suspected or (clue.weight >= LIKELY and clue.cause not in incidental):
+            return
     for check in evidence.report.failures if evidence.report else ():
         if check not in evidence.defects("moved") + evidence.defects("unmet"):
             text = f"{check.name} on {check.device}: {check.detail}"
             yield Clue("unexplained_failure", text, LIKELY)
-    for name, said in evidence.environment.import_errors.items() if evidence.environment else ():
+    for name, said in evidence.import_errors.items():
         if name != "torch":
             yield Clue("unexplained_failure", f"{name} cannot be imported: {said}", LIKELY)
 
@@ -218,7 +227,7 @@ def _finding(clues: list[Clue], evidence: Evidence, cures: Cures) -> Finding:
         texts[_MOST_EVIDENCE - 1 :] = [f"There are {len(texts) - _MOST_EVIDENCE + 1} more."]
     advice = first.advice or cause.advice
     if first.advice or first.steps:
-        return Finding(cause, first.alone, tuple(texts), advice, first.steps)
+        return Finding(cause, first.weight, tuple(texts), advice, first.steps)
     cure = cures.cure(cause.code)
     if cure and cure.plan:
         plan = cure.plan
@@ -229,8 +238,8 @@ def _finding(clues: list[Clue], evidence: Evidence, cures: Cures) -> Finding:
         advice += " No other build on offer fits; `envbuild plan` on that machine says why."
     elif cause.code in NEEDS_A_BUILD:
         advice += " For the exact command add --gpu NAME, or run `envbuild create` on that machine."
-    commands = tuple(cures.commands(cure)) if cure else ()
-    return Finding(cause, first.alone, tuple(texts), advice, commands, cure)
+    commands = tuple(commands_for(cure, evidence)) if cure else ()
+    return Finding(cause, first.weight, tuple(texts), advice, commands, cure)
 
 
 def _assumes(evidence: Evidence, plan: Plan) -> bool:

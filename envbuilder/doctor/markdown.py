@@ -20,7 +20,7 @@ _RELEVANT = re.compile(r"torch|numpy|nvidia|triton|xformers|flash|opencv")
 
 
 def to_markdown(diagnosis: Diagnosis, names: Iterable[str] = ()) -> str:
-    """`names` are further words to leave out, such as the user's and the host's."""
+    """Return the report, without `names` such as the user's and the host's."""
     return anonymous("\n".join(_lines(diagnosis)), names)
 
 
@@ -64,5 +64,5 @@ def _lines(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _block(texts: Iterable[str]) -> Iterator[str]:
-    """Indented, so that nothing inside can close the block."""
+    """Indent the texts as a code block, which nothing inside can close."""
     return (f"    {line}" for text in texts for line in text.splitlines())

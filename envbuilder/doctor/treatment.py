@@ -1,21 +1,22 @@
-"""Choosing how to repair: which cures, and whether in place or in a fresh environment."""
+"""What `doctor --fix` does: which cures, and whether in place or in a fresh environment."""
 
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from envbuilder.catalog.catalog import Catalog
-from envbuilder.doctor.cures import Cure, Cures
 from envbuilder.doctor.diagnosis import Diagnosis, Finding
-from envbuilder.doctor.evidence import Environment, Evidence, Package
+from envbuilder.doctor.evidence.model import EnvironmentFacts, Evidence, Package
+from envbuilder.doctor.package_changes import Cure, Cures
 from envbuilder.doctor.rules.packages import needs
+from envbuilder.doctor.shell_commands import commands_for
 from envbuilder.plan.model import Plan
 
 # conda's names for torch and its runtime, all of which the planner's build replaces.
@@ -28,7 +29,7 @@ _WITH_EVERY_PYTHON = ("python", "cpython", "python-abi", "pip", "setuptools", "w
 @dataclass(frozen=True)
 class InPlace:
     causes: frozenset[str]
-    environment: Environment
+    environment: EnvironmentFacts
     cure: Cure
     held: tuple[str, ...]
     """Constraints that keep the rest of the torch family as it is."""
@@ -63,15 +64,15 @@ def choose_treatment(
     if environment.torch_folders[:1] not in ((), (environment.site_packages,)):
         return ByHand("The torch that is imported lies outside this environment.")
 
-    cures, causes = Cures(evidence, catalog, torch_index), frozenset(f.cause.code for f in curable)
+    causes = frozenset(finding.cause.code for finding in curable)
     cure = _combined(curable)
-    danger = _danger(cure, cures, evidence, environment)
+    danger = _danger(cure, evidence, environment)
     if not danger:
         family = (evidence.package(n) for n in catalog.policy.family if n not in cure.names)
         held = tuple(f"{package.name}=={package.version}" for package in family if package)
-        steps = tuple(cures.commands(replace(cure, plan=None)))
+        steps = tuple(commands_for(replace(cure, plan=None), evidence))
         return InPlace(causes, environment, cure, held, steps)
-    plan = cure.plan or (cures.same_build() or cure).plan
+    plan = cure.plan or (Cures(evidence, catalog, torch_index).same_build() or cure).plan
     if not plan:
         return ByHand(f"{danger}, and no build on offer fits a fresh environment.")
     prefix = _free_name(environment.prefix)
@@ -87,45 +88,49 @@ def choose_treatment(
 def _combined(findings: list[Finding]) -> Cure:
     """Merge the cures. What is missing or damaged is installed, whatever else changes."""
     cures = {finding.cause.code: finding.cure for finding in findings if finding.cure}
-    restoring = [
-        cures.pop(code)
-        for code in ("damaged_install", "missing_requirement")
-        if code in cures and not cures[code].plan
-    ]
+    restoring = []
+    for code in ("damaged_install", "missing_requirement"):
+        if code in cures and not cures[code].plan:
+            restoring.append(cures.pop(code))
     return reduce(Cure.joined, restoring, _version_changes(cures))
 
 
 def _version_changes(cures: dict[str, Cure]) -> Cure:
-    """The lock, or else a new torch, settles every package that depends on torch."""
+    """Merge the cures. The lock, or else a new torch, decides all that depends on torch."""
     builds = sorted((cure for cure in cures.values() if cure.plan), key=lambda cure: not cure.fresh)
     locked = cures.get("lock_drift")
     if locked and (not builds or "torch" in locked.names) and not any(c.fresh for c in builds):
-        remove = (*locked.remove, *cures.get("nvidia_wheel_conflict", Cure()).remove)
-        return replace(locked, remove=tuple(dict.fromkeys(remove)))
+        clashing = cures.get("nvidia_wheel_conflict", Cure())
+        return replace(locked, remove=_union([locked.remove, clashing.remove]))
     if builds:
         return builds[0]
+    every = cures.values()
     return Cure(
-        remove=tuple(dict.fromkeys(name for cure in cures.values() for name in cure.remove)),
-        install=tuple(dict.fromkeys(line for cure in cures.values() for line in cure.install)),
-        pages=tuple(dict.fromkeys(page for cure in cures.values() for page in cure.pages)),
+        remove=_union(cure.remove for cure in every),
+        install=_union(cure.install for cure in every),
+        pages=_union(cure.pages for cure in every),
     )
 
 
-def _danger(cure: Cure, cures: Cures, evidence: Evidence, environment: Environment) -> str | None:
-    """Why the cure must not be carried out in place."""
+def _union(groups: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(chain.from_iterable(groups)))
+
+
+def _danger(cure: Cure, evidence: Evidence, environment: EnvironmentFacts) -> str | None:
+    """Return why the cure must not be carried out in place, if there is a reason."""
     if cure.plan and cure.plan.python != evidence.python:
         return f"No build that fits has a wheel for Python {evidence.python}"
     if cure.fresh:
         return "A repair in place would leave some of the old files behind"
-    if owned := cures.owned_by_conda(cure):
+    owned = sorted(cure.names & evidence.conda_names) + [s.partition("=")[0] for s in cure.conda]
+    if owned:
         return f"conda owns {owned[0]}"
     if cure.plan and (environment.lock or cure.plan.variables):
         return "Another torch needs its own record, guard and variables"
     if Path(sys.prefix).resolve() == environment.prefix.resolve():
         return "envbuild itself runs from this environment"
-    if not all(
-        os.access(path, os.W_OK) for path in (environment.prefix, environment.site_packages)
-    ):
+    folders = (environment.prefix, environment.site_packages)
+    if not all(os.access(folder, os.W_OK) for folder in folders):
         return "The environment is read-only"
     return None
 
@@ -137,7 +142,7 @@ def _free_name(prefix: Path) -> Path:
 
 
 def _left_to_torch(evidence: Evidence, plan: Plan) -> set[str]:
-    """The packages whose versions the new torch decides, itself or through what it requires."""
+    """Return the packages whose versions the new torch decides, directly or not."""
     names, waiting = set(), ["torch"]
     while waiting:
         if (name := waiting.pop()) not in names:
@@ -147,8 +152,8 @@ def _left_to_torch(evidence: Evidence, plan: Plan) -> set[str]:
     return names | {constraint.name for constraint in plan.constraints}
 
 
-def _from_wheels(evidence: Evidence, environment: Environment) -> dict[str, Package]:
-    """What pip installed over conda's files is the copy in use, so it counts as pip's."""
+def _from_wheels(evidence: Evidence, environment: EnvironmentFacts) -> dict[str, Package]:
+    """Return what pip installed. Over conda's files, too, that is the copy in use."""
     return {
         package.name: package
         for package in evidence.packages
@@ -157,7 +162,7 @@ def _from_wheels(evidence: Evidence, environment: Environment) -> dict[str, Pack
     }
 
 
-def _same_packages(evidence: Evidence, environment: Environment, plan: Plan) -> Iterator[str]:
+def _same_packages(evidence: Evidence, environment: EnvironmentFacts, plan: Plan) -> Iterator[str]:
     policy, free = plan.inputs.catalog.policy, _left_to_torch(evidence, plan)
     yield from (name for name in policy.family if name == "torch" or evidence.package(name))
     for name, package in _from_wheels(evidence, environment).items():
@@ -166,9 +171,9 @@ def _same_packages(evidence: Evidence, environment: Environment, plan: Plan) -> 
             yield package.source or (f"{name}=={package.version.public}" if exact else name)
 
 
-def _conda_packages(evidence: Evidence, environment: Environment, plan: Plan) -> Iterator[str]:
-    """What nothing else depends on, and every Python package. conda brings their libraries."""
-    needed = {name for record in environment.conda for name in record.depends}
+def _conda_packages(evidence: Evidence, environment: EnvironmentFacts, plan: Plan) -> Iterator[str]:
+    """Yield each Python package, and what nothing depends on. conda brings their libraries."""
+    needed = set(chain.from_iterable(record.depends for record in environment.conda))
     elsewhere = {*_WITH_EVERY_PYTHON, *_from_wheels(evidence, environment)}
     free = _left_to_torch(evidence, plan)
     for record in environment.conda:

@@ -39,7 +39,7 @@ FILES = {
     f"{INFO}/RECORD": Text("torchvision/_C.so,sha256=0,1\n../../../bin/tool,,\n"),
     f"{INFO}/direct_url.json": Json({"url": "file:///absent/a", "dir_info": {"editable": True}}),
     f"{SITE}/torch/version.py": Text("__version__ = '2.14.1+cu126'\ncuda: str = '12.6'\n"),
-    "conda-meta/numpy.json": Json(
+    "conda-meta/numpy-2.1-0.json": Json(
         {"name": "numpy", "version": "2.1", "build": "0", "depends": ["a >1"], "files": ["lib/a"]}
     ),
 }

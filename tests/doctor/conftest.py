@@ -8,8 +8,8 @@ import pytest
 
 from envbuilder.config.settings import load_settings
 from envbuilder.doctor.diagnosis import diagnose
-from envbuilder.doctor.logs import read_log
-from envbuilder.doctor.pasted import read_pasted
+from envbuilder.doctor.evidence.from_text import read_pasted
+from envbuilder.doctor.evidence.log_files import read_log
 from envbuilder.machine.host import this_platform
 from envbuilder.tools.uv import run_uv
 from tests.support.driver import simulated_driver

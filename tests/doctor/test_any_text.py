@@ -11,9 +11,9 @@ import tracemalloc
 
 import pytest
 
-from envbuilder.doctor import logs
-from envbuilder.doctor.logs import plain_lines, read_log
-from envbuilder.doctor.messages import families, find_messages
+from envbuilder.doctor.causes import find_messages, message_groups
+from envbuilder.doctor.evidence import log_files
+from envbuilder.doctor.evidence.log_files import plain_lines, read_log
 from envbuilder.util.errors import InputError
 from tests.doctor.texts import NO_KERNEL, NOT_INITIALIZED, causes, collect_env, smi, unsupported
 from tests.support.torch import envbuild
@@ -64,7 +64,7 @@ def test_a_mangled_text_gives_the_same_facts_and_cures(read, mangled):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_message_is_found_wherever_its_line_was_broken(seed):
     chance = random.Random(seed)
-    for family in families().values():
+    for family in message_groups().values():
         lines = textwrap.wrap(f"x/torchvision/a.py {family.example}", chance.randrange(3, 60))
 
         assert family.name in find_messages(lines), lines
@@ -76,7 +76,7 @@ def test_any_splice_of_real_output_is_diagnosed_or_refused(read, seed):
     pieces = [
         *TEXT.splitlines(),
         *smi("Tesla K80", "470.57.02").splitlines(),
-        *(family.example for family in families().values()),
+        *(family.example for family in message_groups().values()),
         unsupported("A40", "sm_86", "sm_37 sm_0 sm_9999 sm_70"),
         "PyTorch is (8.0) - (12.0) Found GPU0 X which is of cuda capability 0.1",
         "torch==2.4.1+rocm6.1 gfx1031",
@@ -154,7 +154,7 @@ class Endless(io.RawIOBase):
     ids=["zeros", "lines", "one line", "noise"],
 )
 def test_an_endless_stream_is_refused_with_the_cause(monkeypatch, data, cause):
-    monkeypatch.setattr(logs, "_STREAM_LIMIT", 2**22)
+    monkeypatch.setattr(log_files, "_STREAM_LIMIT", 2**22)
 
     with pytest.raises(InputError, match=cause):
         read_log(Endless(data), "log")
@@ -168,7 +168,7 @@ def test_the_command_ends_on_dev_zero():
 
 
 def test_a_file_has_no_limit_and_may_start_with_the_zeros_of_a_rotation(monkeypatch, tmp_path):
-    monkeypatch.setattr(logs, "_STREAM_LIMIT", 2**20)
+    monkeypatch.setattr(log_files, "_STREAM_LIMIT", 2**20)
     (tmp_path / "log").write_bytes(bytes(2**21 + 1001) + NOT_INITIALIZED.encode())
 
     with (tmp_path / "log").open("rb") as stream:

@@ -9,7 +9,7 @@ import pytest
 from uv import find_uv_bin
 
 from envbuilder.doctor.diagnosis import diagnose
-from envbuilder.doctor.evidence import Environment, Evidence
+from envbuilder.doctor.evidence.model import EnvironmentFacts, Evidence
 from envbuilder.machine.model import Machine
 from envbuilder.verify.defect import Defect
 from envbuilder.verify.report import Check, Report
@@ -105,7 +105,7 @@ def findings(catalog, *failures):
     evidence = Evidence(
         (Machine("linux-x86_64"),),
         report=Report("failed", failures),
-        environment=Environment(prefix / "bin/python", prefix, "conda", prefix, prefix),
+        environment=EnvironmentFacts(prefix / "bin/python", prefix, "conda", prefix, prefix),
     )
     return diagnose(evidence, catalog).findings
 

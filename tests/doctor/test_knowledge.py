@@ -1,15 +1,15 @@
 import re
 import runpy
 
-from envbuilder.doctor.cures import NEEDS_A_BUILD
-from envbuilder.doctor.messages import causes, families
+from envbuilder.doctor.causes import causes, message_groups
+from envbuilder.doctor.package_changes import NEEDS_A_BUILD
 from tests.support.torch import ROOT
 
 
 def test_every_cause_that_is_named_is_described():
     sources = "".join(p.read_text("utf-8") for p in (ROOT / "envbuilder/doctor").rglob("*.py"))
-    in_rules = set(re.findall(r'(?:Clue|Acquittal)\(\s*"(\w+)"', sources))
-    in_messages = {cause for family in families().values() for cause in family.causes}
+    in_rules = set(re.findall(r'(?:Clue|RuledOut)\(\s*"(\w+)"', sources))
+    in_messages = {cause for family in message_groups().values() for cause in family.causes}
 
     assert {*in_rules, *in_messages, *NEEDS_A_BUILD} == set(causes())
 

@@ -10,7 +10,7 @@ import pytest
 
 from envbuilder.doctor.collector import describe_error
 from envbuilder.doctor.diagnosis import diagnose
-from envbuilder.doctor.evidence import Environment, Evidence
+from envbuilder.doctor.evidence.model import EnvironmentFacts, Evidence
 from envbuilder.machine.model import Machine
 from tests.support import driver
 from tests.support.torch import ROOT, envbuild, snapshot, torch_wheel, vision_wheel
@@ -167,7 +167,7 @@ def test_a_failed_creation_shows_the_diagnosis(patient, tmp_path):
     [(64, 300, ["shm_too_small"]), (8192, 15000, ["oom_masked"]), (8192, 300, [])],
 )
 def test_scarce_memory_is_a_fault_before_any_error(catalog, tmp_path, shm, used, causes):
-    environment = Environment(tmp_path, tmp_path, "venv", tmp_path, tmp_path)
+    environment = EnvironmentFacts(tmp_path, tmp_path, "venv", tmp_path, tmp_path)
     evidence = Evidence(
         (Machine("linux-x86_64"),),
         memory=((used, 15360),),

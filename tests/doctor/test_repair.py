@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from envbuilder.doctor.diagnosis import diagnose
-from envbuilder.doctor.evidence import CondaRecord, Environment, Evidence, Torch
-from envbuilder.doctor.listings import package
+from envbuilder.doctor.evidence.model import CondaRecord, EnvironmentFacts, Evidence, Torch
+from envbuilder.doctor.evidence.package_lists import package
 from envbuilder.doctor.treatment import ByHand, choose_treatment
 from envbuilder.machine.model import Machine
 from envbuilder.verify.report import Report
@@ -171,7 +171,9 @@ def overlaid(folder, kind):
             package("pytorch", "2.5.1", "conda"),
         ),
         report=Report("cpu-verified", ()),
-        environment=Environment(folder / "python", folder, kind, folder, folder, conda=records),
+        environment=EnvironmentFacts(
+            folder / "python", folder, kind, folder, folder, conda=records
+        ),
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from envbuilder.doctor.diagnosis import diagnose
-from envbuilder.doctor.live import read_report
+from envbuilder.doctor.evidence.from_environment import read_report
 from envbuilder.machine.model import Access
 from envbuilder.machine.reading import Reading
 from envbuilder.plan.model import wanted_gpus

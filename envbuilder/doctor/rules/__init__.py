@@ -1,12 +1,5 @@
-"""Rules over facts. Each yields clues for a cause, or acquits one, and says nothing in doubt."""
+"""Rules over facts. Each yields clues for a cause, or rules one out, and is silent in doubt."""
 
-from envbuilder.doctor.rules import build, defects, installing, packages, system
-from envbuilder.doctor.rules.clues import Rule
+from envbuilder.doctor.rules import build, defects, missing_wheels, packages, system
 
-RULES: tuple[Rule, ...] = (
-    *build.RULES,
-    *defects.RULES,
-    *installing.RULES,
-    *packages.RULES,
-    *system.RULES,
-)
+RULES = (*build.RULES, *defects.RULES, *missing_wheels.RULES, *packages.RULES, *system.RULES)

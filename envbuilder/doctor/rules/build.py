@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
-from itertools import chain
+from itertools import chain, product
 
 from packaging.version import Version
 
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import MACOS, Build, dotted
-from envbuilder.doctor.evidence import Evidence
-from envbuilder.doctor.rules.clues import LIKELY, Acquittal, Clue, Conclusions, Rule
+from envbuilder.doctor.evidence.model import Evidence
+from envbuilder.doctor.rules.clues import LIKELY, Clue, Conclusions, Rule, RuledOut
 from envbuilder.gpucode import Capability
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.plan import rules
@@ -24,7 +24,7 @@ _NOT_LOADING = {"torch-dll", "dll", "executable-stack"}
 
 
 def possible_builds(evidence: Evidence, catalog: Catalog) -> list[Build]:
-    """Every build that the evidence allows. What torch said of itself outranks the catalog."""
+    """Return each build that the evidence allows. What torch said outranks the catalog."""
     torch = evidence.torch
     if not torch.variant:
         return []
@@ -32,14 +32,14 @@ def possible_builds(evidence: Evidence, catalog: Catalog) -> list[Build]:
     # Nightly builds, and conda's, have other targets than the wheels of that number.
     by_conda = {package.installer for package in evidence.all_named("torch")} - {""} == {"conda"}
     unusual = bool(torch.version and torch.version.is_prerelease)
-    listed = [
-        replace(build, targets=(), cudnn="") if by_conda else build
-        for build in catalog.builds
-        if (build.torch, build.variant) == (release, torch.variant) and not unusual
-        if build.platform == evidence.platform or not evidence.platform_known
-        if build.platform != MACOS or evidence.platform_known
-        if "aarch64" not in build.platform or evidence.platform_known
-    ]
+    listed = []
+    for build in catalog.builds:
+        if evidence.platform_known:
+            plausible = build.platform == evidence.platform
+        else:
+            plausible = build.platform != MACOS and "aarch64" not in build.platform
+        if plausible and (build.torch, build.variant) == (release, torch.variant) and not unusual:
+            listed.append(replace(build, targets=(), cudnn="") if by_conda else build)
     return [
         replace(build, targets=torch.targets or build.targets, cudnn=torch.cudnn or build.cudnn)
         for build in listed or [Build(release, evidence.platform, torch.variant, date.min)]
@@ -47,15 +47,15 @@ def possible_builds(evidence: Evidence, catalog: Catalog) -> list[Build]:
 
 
 def build_fits(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """A clue is confident only if it holds for every build that may be the installed one."""
+    """Object to the build: with confidence only where that holds for each possible one."""
     verdicts = [list(_objections(b, evidence, catalog)) for b in possible_builds(evidence, catalog)]
+    causes = [{clue.cause for clue in verdict} for verdict in verdicts]
     for clue in chain(*verdicts):
-        shared = all(any(other.cause == clue.cause for other in verdict) for verdict in verdicts)
-        yield clue if shared else _doubtful(clue)
+        yield clue if all(clue.cause in found for found in causes) else _doubtful(clue)
 
 
 def unlabelled_build(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """A version without a label is most often PyPI's wheel."""
+    """Judge a version without a label as PyPI's wheel, which it most often is."""
     torch = evidence.torch
     if torch.variant or not evidence.platform_known:
         return
@@ -66,7 +66,7 @@ def unlabelled_build(evidence: Evidence, catalog: Catalog) -> Conclusions:
 
 
 def listed_targets(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """torch's warning lists its targets, and may be all that was pasted."""
+    """Judge by the targets in torch's warning, which may be all that was pasted."""
     torch = evidence.torch
     if torch.targets and not torch.variant:
         for _, gpu in evidence.gpus:
@@ -75,14 +75,13 @@ def listed_targets(evidence: Evidence, catalog: Catalog) -> Conclusions:
 
 
 def has_code(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """Where torch has code for every GPU, a message about missing code is not about torch."""
+    """Clear torch of a message about missing code, if it has code for every GPU."""
     builds = possible_builds(evidence, catalog)
     known = [(b.targets, b.toolkit) for b in builds] or [(evidence.torch.targets, ())]
     capabilities = [gpu.capability for _, gpu in evidence.gpus if gpu.capability]
-    if capabilities and all(
-        _serves(t, c, cuda, catalog) for t, cuda in known for c in capabilities
-    ):
-        yield from map(Acquittal, _NO_CODE)
+    pairs = product(known, capabilities)
+    if capabilities and all(_serves(targets, gpu, cuda, catalog) for (targets, cuda), gpu in pairs):
+        yield from map(RuledOut, _NO_CODE)
         names = " and ".join(str(gpu) for _, gpu in evidence.gpus)
         text = f"{evidence.torch} has code that runs on {names}."
         yield Clue("extension_no_gpu_code", text, 0, 75)
@@ -91,7 +90,7 @@ def has_code(evidence: Evidence, catalog: Catalog) -> Conclusions:
 
 
 def gpu_age(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """With the build unknown, the GPU's age still says on which side code can be missing."""
+    """Tell from the GPU's age on which side code can be missing, whatever the build."""
     capabilities = [gpu.capability for _, gpu in evidence.gpus if gpu.capability]
     if not capabilities:
         return
@@ -100,7 +99,7 @@ def gpu_age(evidence: Evidence, catalog: Catalog) -> Conclusions:
         key=lambda build: (build.torch, build.platform),
     )
     if min(capabilities) >= min(map(Capability.parse, newest.targets)):
-        yield from map(Acquittal, ("gpu_too_old", "cudnn_dropped_arch"))
+        yield from map(RuledOut, ("gpu_too_old", "cudnn_dropped_arch"))
     else:
         text = f"Current builds have dropped compute capability {min(capabilities)}."
         if "no-kernel-image" in evidence.messages and not evidence.torch.variant:
@@ -108,11 +107,11 @@ def gpu_age(evidence: Evidence, catalog: Catalog) -> Conclusions:
         if not evidence.torch.version:
             yield Clue("cudnn_dropped_arch", text, 0, 46)
     if max(capabilities) < _FIRST_AFTER_TORCH:
-        yield Acquittal("gpu_too_new")
+        yield RuledOut("gpu_too_new")
 
 
 def old_release(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """Whatever its variant, a release before CUDA 11 has no code for a GPU that needs it."""
+    """Suspect any variant of a release before CUDA 11, on a GPU that needs CUDA 11."""
     torch = evidence.torch
     if torch.version and torch.version < _FIRST_WITH_CUDA_11 and not torch.variant:
         for _, gpu in evidence.gpus:
@@ -121,9 +120,11 @@ def old_release(evidence: Evidence, catalog: Catalog) -> Conclusions:
 
 
 def listed_cudnn(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """A list of packages does not say which cuDNN loads, so this needs a message too."""
-    for package in () if evidence.report else evidence.packages:
-        floor = _CUDNN.fullmatch(package.name) and catalog.cudnn_floor(package.version.base_version)
+    """Suspect a listed cuDNN that has dropped the GPU. A list does not say which one loads."""
+    for package in evidence.packages:
+        if evidence.report or not _CUDNN.fullmatch(package.name):
+            continue
+        floor = catalog.cudnn_floor(package.version.base_version)
         for _, gpu in evidence.gpus:
             if floor and gpu.capability and gpu.capability < floor:
                 text = f"{package} starts at compute capability {floor}, above {gpu}."
@@ -133,29 +134,29 @@ def listed_cudnn(evidence: Evidence, catalog: Catalog) -> Conclusions:
 def sound_parts(evidence: Evidence, catalog: Catalog) -> Conclusions:
     builds, gpus = possible_builds(evidence, catalog), evidence.gpus
     if builds and builds[0].accelerator != "cpu":
-        yield Acquittal("cpu_only_build")
+        yield RuledOut("cpu_only_build")
     vendors = {gpu.vendor for _, gpu in gpus}
     if "nvidia" in vendors or (builds and builds[0].accelerator != "rocm"):
-        yield Acquittal("rocm_gfx_unsupported")
+        yield RuledOut("rocm_gfx_unsupported")
     if builds and builds[0].accelerator == "cpu":
-        yield from map(Acquittal, ("driver_too_old", "no_driver", "gpu_hidden", "container_no_gpu"))
+        yield from map(RuledOut, ("driver_too_old", "no_driver", "gpu_hidden", "container_no_gpu"))
     if not builds or not gpus:
         return
     pairs = [(build, machine, gpu) for build in builds for machine, gpu in gpus]
     if not any(rules.faults(build, gpu, catalog) for build, _, gpu in pairs):
-        yield Acquittal("known_bad_build")
+        yield RuledOut("known_bad_build")
     if all(_has_driver(m) and rules.runs_natively(b, m, gpu, catalog) for b, m, gpu in pairs):
-        yield Acquittal("driver_too_old")
+        yield RuledOut("driver_too_old")
 
 
 def amd_gpu(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """torch speaks of CUDA on AMD's GPUs too, where the same words have other causes."""
+    """Suspect ROCm's causes on AMD's GPUs, where torch speaks of CUDA too."""
     vendors, variant = {gpu.vendor for _, gpu in evidence.gpus}, evidence.torch.variant
     sign = " and ".join(str(gpu) for _, gpu in evidence.gpus) or evidence.messages.get("amd-gpu")
     if evidence.report or not sign or vendors - {"amd"} or evidence.driver:
         return
     text = f"The GPU seems to be AMD's: {sign}"
-    yield Acquittal("driver_too_old")
+    yield RuledOut("driver_too_old")
     if not variant or variant.startswith("rocm"):
         yield Clue("rocm_gfx_unsupported", text, 0, LIKELY - 1)
     if not variant:
@@ -190,7 +191,7 @@ def _gpu_objections(build: Build, machine: Machine, gpu: Gpu, catalog: Catalog) 
         yield Clue("driver_not_working", f"The {reason}.", 55, 90)
     if build.targets and gpu.target and rules.has_code(build, machine, gpu, catalog):
         clue = _no_code(name, build.targets, gpu)
-        yield replace(clue, alone=LIKELY) if "targets" in build.inferred else clue
+        yield replace(clue, weight=LIKELY) if "targets" in build.inferred else clue
         return
     if not build.targets and (first := _first_cuda(gpu, catalog)) and build.toolkit < first:
         yield Clue("gpu_too_new", f"{name}: code for {gpu} takes CUDA {dotted(first)}.", 91, 96)
@@ -198,8 +199,8 @@ def _gpu_objections(build: Build, machine: Machine, gpu: Gpu, catalog: Catalog) 
     if reason := rules.cudnn_has_code(build, machine, gpu, catalog):
         yield Clue("cudnn_dropped_arch", f"{name}: {reason}.", 85, 95)
     for fault in rules.faults(build, gpu, catalog):
-        alone, backed = (92, 97) if fault.severity == "broken" else (0, 80)
-        yield Clue("known_bad_build", f"{name} on {gpu}: {fault.effect}.", alone, backed)
+        weights = (92, 97) if fault.severity == "broken" else (0, 80)
+        yield Clue("known_bad_build", f"{name} on {gpu}: {fault.effect}.", *weights)
     architecture = catalog.architectures.get(gpu.capability) if gpu.capability else None
     if architecture and build.toolkit < architecture.first_cuda:
         yield Clue("jit_toolchain_too_old", f"{name}: its CUDA is older than {gpu}.", 0, 96)
@@ -220,7 +221,7 @@ def _serves(
 
 
 def _first_cuda(gpu: Gpu, catalog: Catalog) -> tuple[int, ...]:
-    """The oldest CUDA that can emit code which runs on the GPU: that of its generation's first."""
+    """Return the oldest CUDA with code that runs on the GPU: that of its generation's first."""
     first = gpu.capability and catalog.architectures.get(Capability(gpu.capability.major, 0))
     return first.first_cuda if first else ()
 
@@ -230,8 +231,8 @@ def _has_driver(machine: Machine) -> bool:
 
 
 def _doubtful(clue: Clue) -> Clue:
-    backed = max(clue.alone, clue.backed)
-    return replace(clue, alone=0, backed=min(backed, LIKELY - 1))
+    heaviest = max(clue.weight, clue.with_message)
+    return replace(clue, weight=0, with_message=min(heaviest, LIKELY - 1))
 
 
 RULES: tuple[Rule, ...] = (

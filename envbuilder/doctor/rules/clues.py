@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from envbuilder.catalog.catalog import Catalog
-from envbuilder.doctor.evidence import Evidence
+from envbuilder.doctor.evidence.model import Evidence
 
 # The scale of the weights in data/messages.
 CERTAIN, LIKELY = 90, 60
@@ -16,29 +16,29 @@ CERTAIN, LIKELY = 90, 60
 class Clue:
     cause: str
     text: str
-    alone: int
+    weight: int
     """Its weight by itself. With 0, it only ever supports a message."""
-    backed: int = 0
+    with_message: int = 0
     """Its weight when a message that was seen can have this cause."""
     steps: tuple[str, ...] = ()
     """Commands that cure it, and that are the user's to run."""
     advice: str = ""
-    """In place of the cause's own."""
+    """Advice in place of the cause's own."""
 
 
 @dataclass(frozen=True)
-class Acquittal:
+class RuledOut:
     """The facts speak against this cause, so a message that merely can have it does not count."""
 
     cause: str
 
 
-Conclusions = Iterable[Clue | Acquittal]
+Conclusions = Iterable[Clue | RuledOut]
 Rule = Callable[[Evidence, Catalog], Conclusions]
 
 
 def setting(name: str, entries: list[str]) -> str:
-    """The shell command that leaves a variable with these entries."""
+    """Return the shell command that leaves a variable with these entries."""
     value = os.pathsep.join(entries)
     if os.name == "nt":
         return f'set "{name}={value}"'

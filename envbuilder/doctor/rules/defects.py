@@ -1,7 +1,7 @@
 """The causes of the defects that verification found in the environment's files."""
 
 from envbuilder.catalog.catalog import Catalog
-from envbuilder.doctor.evidence import Evidence
+from envbuilder.doctor.evidence.model import Evidence
 from envbuilder.doctor.rules.clues import Clue, Conclusions, Rule
 
 

@@ -13,9 +13,9 @@ from packaging.version import Version
 
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import Cap
-from envbuilder.doctor.evidence import Environment, Evidence, Package, Torch, version_of
-from envbuilder.doctor.messages import find_messages
-from envbuilder.doctor.rules.clues import LIKELY, Acquittal, Clue, Conclusions, Rule, setting
+from envbuilder.doctor.causes import find_messages
+from envbuilder.doctor.evidence.model import Evidence, Package, Torch, version_of
+from envbuilder.doctor.rules.clues import LIKELY, Clue, Conclusions, Rule, RuledOut, setting
 from envbuilder.lockfile.model import Pin
 
 _CUDA_WHEEL = re.compile(r"(nvidia-.+)-cu(\d\d)")
@@ -68,7 +68,7 @@ def shadowing_torch(evidence: Evidence, catalog: Catalog) -> Conclusions:
 
 
 def torch_in_traceback(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """A paste may hold two runs, so the paths alone never decide."""
+    """Suspect two torches from the paths. They never decide, since a paste may hold two runs."""
     homes = list(dict.fromkeys(site for site, name in evidence.sites if name == "torch"))
     others = [site for site, _ in evidence.sites if not _USER_SITE.search(site)]
     if len(homes) > 1:
@@ -80,7 +80,7 @@ def torch_in_traceback(evidence: Evidence, catalog: Catalog) -> Conclusions:
 
 
 def separate_libtorch(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """The C++ distribution has libraries of the same names as the wheel's."""
+    """Suspect the C++ distribution, whose libraries have the same names as the wheel's."""
     sign = evidence.messages.get("libtorch-on-library-path")
     if sign and (_LINKING | {"torch-own-symbol", "torch-inconsistent"}) & evidence.messages.keys():
         advice = "Take libtorch's folder off the library path while Python runs."
@@ -89,14 +89,14 @@ def separate_libtorch(evidence: Evidence, catalog: Catalog) -> Conclusions:
 
 
 def half_removed_torch(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """An editable torch is found through an import hook, and so is in no folder of the path."""
+    """Find a torch whose files are gone. An editable one imports, and is in no folder here."""
     environment, torch = evidence.environment, evidence.package("torch")
     if environment and torch and not environment.torch_folders and not evidence.torch.version:
         yield Clue("damaged_install", f"{torch} is recorded, and its files are gone.", 95)
 
 
 def misfits(evidence: Evidence, catalog: Catalog) -> Iterator[tuple[Package, str]]:
-    """The packages that were built for another torch, each with the reason to think so."""
+    """Yield the packages that were built for another torch, each with the reason to think so."""
     for name in sorted({pair.package for pair in catalog.pairs}):
         # Pasted lists do not say which of two copies is imported, so both must be wrong.
         copies = evidence.all_named(name)[: 1 if evidence.environment else None]
@@ -127,7 +127,7 @@ def _is_exact(specifier: SpecifierSet) -> bool:
 
 
 def _variants_clash(companion: str | None, torch: str | None) -> bool:
-    """Builds for two minors of one CUDA major work together."""
+    """Return whether two variants clash. Those for two minors of one CUDA major do not."""
     return bool(companion and torch and companion != torch and companion[:-1] != torch[:-1])
 
 
@@ -139,43 +139,43 @@ def companions(evidence: Evidence, catalog: Catalog) -> Conclusions:
 
 
 def failed_imports(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """The loader's words are the same for every package; which package it was tells the cause."""
-    for name, said in evidence.environment.import_errors.items() if evidence.environment else ():
+    """Name the cause by the package that failed, since the loader's words are always the same."""
+    for name, said in evidence.import_errors.items():
         if name != "torch" and _LINKING & find_messages(said.splitlines()).keys():
             family = name in catalog.policy.family
             cause = "companion_mismatch" if family else "extension_abi_mismatch"
             yield Clue(cause, f"{name} cannot be imported beside {evidence.torch}.", 92)
             if family:
-                yield Acquittal("extension_abi_mismatch")
+                yield RuledOut("extension_abi_mismatch")
 
 
 def import_in_traceback(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """As `failed_imports`, where a traceback tells which package it was."""
+    """Do as `failed_imports` does, where a traceback tells which package it was."""
     for failure in evidence.failures[:1] if _LINKING & evidence.messages.keys() else ():
         name = failure.importing
         text = f"The error was raised while {name} was imported."
         if name == "torch":
-            yield from map(Acquittal, ("extension_abi_mismatch", "companion_mismatch"))
+            yield from map(RuledOut, ("extension_abi_mismatch", "companion_mismatch"))
             if "dll" in evidence.messages and "paging-file" not in evidence.messages:
                 yield Clue("windows_dll_load", text, 0, 85)
         elif name in catalog.policy.family:
             yield Clue("companion_mismatch", text, 85)
-            yield Acquittal("extension_abi_mismatch")
+            yield RuledOut("extension_abi_mismatch")
         elif name:
             yield Clue("extension_abi_mismatch", text, 0, LIKELY - 1)
 
 
 def whose_symbol(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """A symbol of torch's that torch itself, or a companion, lacks is no extension's fault."""
+    """Clear the extensions if torch itself, or a companion, lacks the symbol."""
     seen = evidence.messages
     if "companion-symbol" in seen or "torch-own-symbol" in seen or "image-extension" in seen:
-        yield Acquittal("extension_abi_mismatch")
+        yield RuledOut("extension_abi_mismatch")
 
 
 def fitting_numpy(evidence: Evidence, catalog: Catalog) -> Conclusions:
     copies = evidence.all_named("numpy")
     if copies and all(numpy.version.major < 2 for numpy in copies):
-        yield Acquittal("numpy2_old_torch")
+        yield RuledOut("numpy2_old_torch")
 
 
 def numpy_caps(evidence: Evidence, catalog: Catalog) -> list[Cap]:
@@ -191,7 +191,7 @@ def numpy_caps(evidence: Evidence, catalog: Catalog) -> list[Cap]:
 def numpy_too_new(evidence: Evidence, catalog: Catalog) -> Conclusions:
     numpy = evidence.package("numpy")
     # conda-forge rebuilt older releases for NumPy 2, and conda's own metadata guards them.
-    by_conda = any(package.installer == "conda" for package in evidence.all_named("torch"))
+    by_conda = "torch" in evidence.conda_names
     for cap in numpy_caps(evidence, catalog):
         if numpy and numpy.version.base_version not in cap.requirement.specifier:
             text = f"{numpy} is beside {evidence.torch}: {cap.reason}."
@@ -199,7 +199,7 @@ def numpy_too_new(evidence: Evidence, catalog: Catalog) -> Conclusions:
 
 
 def clashing_wheels(evidence: Evidence) -> dict[str, list[str]]:
-    """The nvidia-* wheels that are installed for more than one CUDA major, by their library."""
+    """Return the nvidia-* wheels that are installed for several CUDA majors, by their library."""
     by_library: dict[str, list[str]] = {}
     for name in dict.fromkeys(package.name for package in evidence.packages):
         if match := _CUDA_WHEEL.fullmatch(name):
@@ -226,7 +226,7 @@ def other_cuda_major(evidence: Evidence, catalog: Catalog) -> Conclusions:
 
 
 def needs(package: Package, python: str, extras: frozenset[str] = frozenset()) -> list[Requirement]:
-    """A live package's requirements. It is on this machine, so only its Python differs."""
+    """Return the requirements of a package on this machine that apply to that Python."""
     target = {"python_version": python, "python_full_version": f"{python}.0"}
 
     def applies(marker: Marker) -> bool:
@@ -256,19 +256,22 @@ def runtime_wheels(evidence: Evidence, catalog: Catalog) -> Conclusions:
             yield Clue("nvidia_wheel_conflict", text, 75, 95)
 
 
-def drifted(evidence: Evidence, environment: Environment) -> Iterator[tuple[Pin, Package | None]]:
-    """Each locked package that is gone or has another version. Additions are no drift."""
+def drifted(evidence: Evidence) -> Iterator[tuple[Pin, Package | None]]:
+    """Yield each locked package that is gone or has another version. Additions are no drift."""
+    environment = evidence.environment
+    if not environment:
+        return
     for pin in environment.lock:
         copies = evidence.all_named(pin.name)
         own = next((p for p in copies if p.folder == environment.site_packages), None)
         locked = version_of(pin.version)
-        by_conda = any(package.installer == "conda" for package in copies)
+        by_conda = pin.name in evidence.conda_names
         if locked and not by_conda and not pin.editable and (not own or own.version != locked):
             yield pin, own
 
 
 def lock_drift(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    for pin, found in drifted(evidence, evidence.environment) if evidence.environment else ():
+    for pin, found in drifted(evidence):
         now = f"is now {found.version}" if found else "is gone"
         yield Clue("lock_drift", f"{pin.name} was locked at {pin.version}, and {now}.", 62)
 

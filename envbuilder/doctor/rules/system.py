@@ -5,11 +5,11 @@ from pathlib import Path, PurePosixPath
 
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import MACOS, WINDOWS
-from envbuilder.doctor.evidence import Environment, Evidence
-from envbuilder.doctor.installed import CUDA_LIBRARY, library_folders
-from envbuilder.doctor.rules.clues import Acquittal, Clue, Conclusions, Rule, setting
+from envbuilder.doctor.evidence.model import EnvironmentFacts, Evidence
+from envbuilder.doctor.evidence.site_packages import CUDA_LIBRARY, library_folders
+from envbuilder.doctor.rules.clues import Clue, Conclusions, Rule, RuledOut, setting
 from envbuilder.machine.model import Access
-from envbuilder.machine.reading import MISMATCH
+from envbuilder.machine.reading import CONTAINER_WITHOUT_GPU, MISMATCH
 
 _NEARLY_FULL = 0.93
 _SMALL_SHM_MIB = 128  # Docker's default is 64, which a few batches of images fill.
@@ -18,29 +18,29 @@ _NEEDS_CUDA = ("cpu_only_build", "driver_too_old", "no_driver", "gpu_hidden", "d
 
 
 def gpu_access(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """Detection has already worked out why a GPU cannot be used, and the cure."""
+    """Pass on what detection found of why a GPU cannot be used, and its cure."""
     for machine in evidence.machines:
         said = " ".join(machine.problems)
         seen = f"Detection finds the GPU's state to be {machine.access.value}."
         if machine.access is Access.NO_DRIVER:
             yield Clue("no_driver", seen, 92, advice=said)
         elif machine.access is Access.HIDDEN:
-            cause = "container_no_gpu" if "container" in said else "gpu_hidden"
+            cause = "container_no_gpu" if CONTAINER_WITHOUT_GPU in said else "gpu_hidden"
             yield Clue(cause, seen, 90, advice=said)
         elif machine.access is Access.BROKEN:
             cause = "driver_library_mismatch" if MISMATCH in said else "driver_not_working"
             yield Clue(cause, seen, 99, advice=said)
         elif machine.driver and machine.sources.get("driver") != "assumed":
-            yield Acquittal("no_driver")
+            yield RuledOut("no_driver")
 
 
 def kind_of_system(evidence: Evidence, catalog: Catalog) -> Conclusions:
     if evidence.platform_known and evidence.platform != WINDOWS:
-        yield from map(Acquittal, ("windows_paging_file", "windows_dll_load"))
+        yield from map(RuledOut, ("windows_paging_file", "windows_dll_load"))
     if evidence.platform == WINDOWS:
-        yield from map(Acquittal, _LINUX_ONLY)
+        yield from map(RuledOut, _LINUX_ONLY)
     elif evidence.platform == MACOS and not evidence.driver:
-        yield from map(Acquittal, (*_LINUX_ONLY, *_NEEDS_CUDA))
+        yield from map(RuledOut, (*_LINUX_ONLY, *_NEEDS_CUDA))
         if evidence.messages.keys() & {"not-compiled-with-cuda", "no-cuda-backend"}:
             advice = 'No torch for macOS has CUDA. In the code, use the device "mps" or "cpu".'
             yield Clue("cpu_only_build", "The system is macOS.", 95, advice=advice)
@@ -50,14 +50,14 @@ def kind_of_system(evidence: Evidence, catalog: Catalog) -> Conclusions:
 
 
 def foreign_library_in_text(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """A system's CUDA is right for a torch built from source, so this needs a message too."""
+    """Suspect a system's CUDA, given a message: it is right for a torch built from source."""
     for path in map(PurePosixPath, () if evidence.report else evidence.libraries):
         if CUDA_LIBRARY.match(path.name) and not re.search(r"-packages/|conda|/envs/", str(path)):
             yield Clue("system_lib_shadowing", f"{path.name} is taken from {path.parent}.", 0, 94)
 
 
 def cuda_on_library_path(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """Many working machines have it there, so it only puts a suspect first."""
+    """Rank a suspect higher for CUDA on the library path, which many sound machines have."""
     if not evidence.report and (sign := evidence.messages.get("cuda-on-library-path")):
         yield Clue("system_lib_shadowing", f"Another CUDA may come first: {sign}", 0, 58)
 
@@ -66,11 +66,11 @@ def foreign_library(evidence: Evidence, catalog: Catalog) -> Conclusions:
     environment = evidence.environment
     if not environment or not environment.bundled:
         return
-    loaded = {
-        match[0]: Path(path)
-        for path in evidence.libraries
-        if (match := CUDA_LIBRARY.match(Path(path).name)) and match[0] in environment.bundled
-    }
+    loaded = {}
+    for path in map(Path, evidence.libraries):
+        match = CUDA_LIBRARY.match(path.name)
+        if match and match[0] in environment.bundled:
+            loaded[match[0]] = path
     own = {path.resolve() for path in environment.bundled.values()}
     foreign = {name: p for name, p in loaded.items() if p.resolve() not in own}
     # cuDNN loads most of its parts at the first convolution, and a failed import unloads the rest.
@@ -90,21 +90,21 @@ def foreign_library(evidence: Evidence, catalog: Catalog) -> Conclusions:
         text = f"LD_LIBRARY_PATH puts {names} from {folder} before torch's own."
         yield Clue("system_lib_shadowing", text, 70, 94, steps=steps)
     if not foreign and not waiting and loaded:
-        yield Acquittal("system_lib_shadowing")
+        yield RuledOut("system_lib_shadowing")
 
 
-def _preloaded(environment: Environment) -> list[str]:
+def _preloaded(environment: EnvironmentFacts) -> list[str]:
     return environment.variables.get("LD_PRELOAD", "").replace(":", " ").split()
 
 
-def _route(name: str, path: Path, environment: Environment) -> str:
+def _route(name: str, path: Path, environment: EnvironmentFacts) -> str:
     if any(Path(entry).resolve() == path.resolve() for entry in _preloaded(environment)):
         return "LD_PRELOAD"
     on_path = any(rival.name == name for rival in environment.rivals)
     return "LD_LIBRARY_PATH" if on_path else "the system's library folders"
 
 
-def _without_rivals(environment: Environment, foreign: list[Path]) -> tuple[str, ...]:
+def _without_rivals(environment: EnvironmentFacts, foreign: list[Path]) -> tuple[str, ...]:
     steps = []
     if rival_folders := {rival.parent for rival in environment.rivals}:
         kept = [str(f) for f in library_folders(environment.variables) if f not in rival_folders]
@@ -116,7 +116,7 @@ def _without_rivals(environment: Environment, foreign: list[Path]) -> tuple[str,
 
 
 def full_gpu(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """In pasted text, a full GPU may be the job itself at work."""
+    """Find a full GPU. In pasted text that needs a message, as it may be the job at work."""
     for used, total in evidence.memory:
         if total and used >= _NEARLY_FULL * total:
             text = f"{used} of the GPU's {total} MiB are in use."
@@ -124,7 +124,7 @@ def full_gpu(evidence: Evidence, catalog: Catalog) -> Conclusions:
 
 
 def small_shm(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    size = evidence.environment and evidence.environment.shm_mib
+    size = evidence.environment.shm_mib if evidence.environment else None
     if size and size <= _SMALL_SHM_MIB:
         yield Clue("shm_too_small", f"/dev/shm holds {size} MiB.", 60, 96)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from envbuilder.doctor.evidence import Failure, Frame
+from envbuilder.doctor.evidence.model import Failure, Frame
 
 _FRAME = re.compile(
     r"""File\ "(?P<quoted>[^"]{1,300})",\ line\ \d+(?:,?\ in\ (?P<called>\S+))?
@@ -19,7 +19,7 @@ _PRINTING = re.compile(r"""(?:print|log(?:ger|ging)?\.\w+)\(f?["']""")
 
 
 def without_idle_source(lines: Sequence[str]) -> list[str]:
-    """Notebooks show the code around each frame, with the text of errors that were not raised."""
+    """Drop the code that notebooks show around a frame: it quotes errors that were not raised."""
     idle = {index for index, line in enumerate(lines) if _PRINTING.match(line)}
     for index, line in enumerate(lines):
         if pointer := _POINTED_AT.match(line):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from packaging.utils import canonicalize_name
 
-from envbuilder.doctor.evidence import Package, version_of
+from envbuilder.doctor.evidence.model import Package, version_of
 
 VERSION = (
     r"\d{1,4}\.\d{1,4}(?:\.\d{1,4}){0,2}(?:\.?(?:a|b|rc|dev|post)\d{1,10})?(?:\+\w+(?:\.\w+)*)?"
@@ -29,7 +29,7 @@ _INSTALLED = re.compile(rf" ({_NAME})(?:-|==)({VERSION})(?= |$)", re.ASCII)
 
 
 def variant_in(label: str) -> str | None:
-    """The variant that a version's label, or a conda build string, names."""
+    """Return the variant that a version's label, or a conda build string, names."""
     if cuda := re.search(r"cu(?:da)?(?:([1-9]\d?)\.(\d)|([1-9]\d?)(\d))", label, re.ASCII):
         return "cu" + "".join(filter(None, cuda.groups()))
     other = re.search(r"rocm\d\d?(?:\.\d\d?){1,2}|cpu|xpu", label, re.ASCII)
@@ -39,7 +39,7 @@ def variant_in(label: str) -> str | None:
 def package(
     name: str, version: str, installer: Literal["pip", "conda", ""] = "", build: str = ""
 ) -> Package | None:
-    """None if the version is not one."""
+    """Return the package, or None if the version cannot be read."""
     parsed, name = version_of(version), canonicalize_name(name)
     if not parsed:
         return None
@@ -48,7 +48,7 @@ def package(
 
 
 def mentioned(name: str, text: str) -> Package | None:
-    """From a program's banner or an installer's progress, if these agree on one version."""
+    """Find a package in banners and installers' progress, if these agree on one version."""
     pattern = rf"""(?<![\w-]){name}(?:\ version:?|:|\.__version__\)?\ ?[:=]?)\ '?({VERSION})
         | (?<![\w-]){name}-({VERSION})-cp\d
         | already\ satisfied:\ {name}(?:[<>=]\S{{1,30}})?\ in\ \S+\ (?:\(from\ [^()]+\)\ )?
@@ -59,9 +59,11 @@ def mentioned(name: str, text: str) -> Package | None:
 
 
 def _just_installed(line: str) -> list[Package]:
-    """In pip's words, or uv's."""
-    told = line.startswith(("Successfully installed ", "+ "))
-    return [p for named in (_INSTALLED.findall(line) if told else ()) if (p := package(*named))]
+    """Return the packages that pip or uv, in this line, says that it has installed."""
+    if not line.startswith(("Successfully installed ", "+ ")):
+        return []
+    found = [package(name, version) for name, version in _INSTALLED.findall(line)]
+    return list(filter(None, found))
 
 
 def listed_packages(lines: Sequence[str]) -> Iterator[Package]:
@@ -74,10 +76,13 @@ def listed_packages(lines: Sequence[str]) -> Iterator[Package]:
         # A forum may run the rows of `collect_env` together.
         for text in re.split(r" (?=\[(?:pip3?|conda)\] )", line):
             if row := _ROW.fullmatch(text.lstrip("| ")):
-                build = row["build"] or ""
-                # pip also lists what conda installed, so only conda's list tells the two apart.
-                installer: Literal["pip", "conda", ""] = (
-                    "pip" if build in ("pypi_0", "<pip>") else "conda" if build else ""
-                )
-                found.append(package(row["name"], row["version"], installer, build))
+                found.append(_from_row(row))
     return filter(None, found)
+
+
+def _from_row(row: re.Match[str]) -> Package | None:
+    """Read a row. pip also lists what conda installed, so only conda's list names the installer."""
+    name, version, build = row.group("name", "version", "build")
+    if not build:
+        return package(name, version)
+    return package(name, version, "pip" if build in ("pypi_0", "<pip>") else "conda", build)

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import LINUX, LINUX_ARM, MACOS, WINDOWS
-from envbuilder.doctor.evidence import Evidence, Package, Torch, version_of
-from envbuilder.doctor.listings import VERSION, listed_packages, mentioned, variant_in
-from envbuilder.doctor.messages import find_messages
-from envbuilder.doctor.tracebacks import failures, without_idle_source
+from envbuilder.doctor.causes import find_messages
+from envbuilder.doctor.evidence.model import Evidence, Package, Torch, version_of
+from envbuilder.doctor.evidence.package_lists import VERSION, listed_packages, mentioned, variant_in
+from envbuilder.doctor.evidence.tracebacks import failures, without_idle_source
 from envbuilder.gpucode import Capability
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.machine.names import match_gpu
@@ -116,7 +116,10 @@ def read_pasted(lines: Sequence[str], catalog: Catalog) -> Evidence:
 
 
 def _first(patterns: Sequence[str], text: str) -> str | None:
-    return next((found[1] for p in patterns if (found := re.search(p, text, re.ASCII))), None)
+    for pattern in patterns:
+        if found := re.search(pattern, text, re.ASCII):
+            return found[1]
+    return None
 
 
 def _glibc(text: str) -> str | None:
@@ -126,7 +129,7 @@ def _glibc(text: str) -> str | None:
 
 def _python(text: str) -> str | None:
     on_windows = _first((r"(?i)\\Python3(\d{1,2})\\",), text)
-    return _first(_PYTHONS, text) or (on_windows and f"3.{on_windows}")
+    return _first(_PYTHONS, text) or (f"3.{on_windows}" if on_windows else None)
 
 
 def _driver(text: str, catalog: Catalog) -> tuple[str | None, str | None]:
@@ -143,7 +146,7 @@ def _driver(text: str, catalog: Catalog) -> tuple[str | None, str | None]:
 
 
 def _torch(text: str, packages: Sequence[Package]) -> Torch:
-    """What torch said of itself outranks what a package list says."""
+    """Find the torch in use. What it said of itself outranks what a package list says."""
     listed = [package for package in packages if package.name == "torch"]
     version = version_of(_first(_RUNNING_TORCH, text) or "")
     if not version and len({package.version.public for package in listed}) == 1:
@@ -168,11 +171,13 @@ def _built_for(text: str) -> str | None:
 
 
 def _targets(text: str) -> tuple[str, ...]:
-    """From each wording of the warning about a GPU that torch does not list."""
-    if listed := _first((r"supports CUDA capabilities((?: (?:sm|compute)_\w+)+)",), text):
+    """Read the targets from any wording of the warning about a GPU that torch does not list."""
+    lists = (
+        r"supports CUDA capabilities((?: (?:sm|compute)_\w+)+)",
+        r"get_arch_list\(\)\)?:? \[('sm_[\w', ]+)\]",
+    )
+    if listed := _first(lists, text):
         return tuple(re.findall(r"\bsm_[1-9]\d{1,2}[af]?\b", listed, re.ASCII))
-    if printed := _first((r"get_arch_list\(\)\)?:? \[('sm_[\w', ]+)\]",), text):
-        return tuple(re.findall(r"\bsm_[1-9]\d{1,2}[af]?\b", printed, re.ASCII))
     built = re.findall(r"\b([1-9]\d?\.\d) which supports hardware CC", text, re.ASCII)
     # This wording appears only for a GPU outside the range, which the two ends then decide.
     ends = re.search(r"PyTorch is \(([1-9]\d?\.\d)\) - \(([1-9]\d?\.\d)\)", text, re.ASCII)
@@ -182,7 +187,9 @@ def _targets(text: str) -> tuple[str, ...]:
 def _gpus(lines: Sequence[str], flowed: str, catalog: Catalog) -> tuple[Gpu, ...]:
     stated = list(_with_capability(flowed))
     text = "\n".join(lines)
-    names = [name for p in _GPU_NAMES for name in re.findall(p, text, re.MULTILINE)]
+    names = []
+    for pattern in _GPU_NAMES:
+        names += re.findall(pattern, text, re.MULTILINE)
     gpus = stated + _matched(names, catalog)
     if not gpus:
         targets = re.findall(r"(?<![\w-])(gfx\w{3,4})(?![\w-])", flowed)
@@ -195,7 +202,9 @@ def _gpus(lines: Sequence[str], flowed: str, catalog: Catalog) -> tuple[Gpu, ...
 
 
 def _with_capability(text: str) -> Iterator[Gpu]:
-    for pattern in _GPU_WITH_CAPABILITY if "apability" in text or "(arch=" in text else ():
+    if "apability" not in text and "(arch=" not in text:  # The patterns are slow.
+        return
+    for pattern in _GPU_WITH_CAPABILITY:
         for name, number in re.findall(pattern, text, re.ASCII):
             try:
                 capability = Capability.parse(number)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import WINDOWS
-from envbuilder.doctor.evidence import Evidence, Failure
-from envbuilder.doctor.messages import quote
+from envbuilder.doctor.causes import quote
+from envbuilder.doctor.evidence.model import Evidence, Failure
 from envbuilder.doctor.rules.clues import Clue
 
 _ORDINARY = re.compile(r"(?:Runtime|Value|Type|Index|Key|Attribute|Assertion|Name)Error")
@@ -19,7 +19,7 @@ _ABOUT_THE_MACHINE = re.compile(
 
 
 def guesses(evidence: Evidence, catalog: Catalog) -> Iterator[Clue]:
-    """Of chained errors, the first that says anything is nearest to the cause."""
+    """Yield clues from the first of the chained errors that has any: it is nearest the cause."""
     for failure in evidence.failures:
         place, weights = _suspects(failure, evidence, catalog)
         for cause, weight in weights.items():

@@ -1,10 +1,9 @@
-"""What to install for each cause, as the planner would choose it for that machine."""
+"""The cure for each cause: what to remove and install, as the planner would choose it."""
 
-import shlex
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -12,18 +11,16 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envbuilder.catalog.catalog import Catalog
-from envbuilder.catalog.model import WINDOWS, Build, numbers
+from envbuilder.catalog.model import Build
 from envbuilder.config.settings import PYPI
-from envbuilder.doctor.evidence import Environment, Evidence, Torch
+from envbuilder.doctor.evidence.model import EnvironmentFacts, Evidence, Torch
 from envbuilder.doctor.rules import packages
-from envbuilder.doctor.rules.clues import setting
 from envbuilder.machine.drivers import with_assumptions
 from envbuilder.machine.model import Access
 from envbuilder.plan.model import Overrides, Plan, PlanInputs
 from envbuilder.plan.planner import plan_for
 from envbuilder.plan.ranking import rank
 from envbuilder.project.model import Dependency, Origin, Project
-from envbuilder.util.errors import redact
 
 _FIRST_LABELLED_AUDIO = Version("1.10")
 
@@ -33,9 +30,9 @@ class Cure:
     remove: tuple[str, ...] = ()
     install: tuple[str, ...] = ()
     pages: tuple[str, ...] = ()
-    """Of PyTorch's index, for `--find-links`."""
+    """Pages of PyTorch's index, for `--find-links`."""
     plan: Plan | None = None
-    """If torch itself is replaced."""
+    """The plan for the new torch, if torch itself is replaced."""
     fresh: bool = False
     """It takes a new environment."""
     conda: tuple[str, ...] = ()
@@ -76,12 +73,12 @@ class Cures:
         return self._build(keep=False) if self._evidence.gpus else None
 
     def same_build(self) -> Cure | None:
-        """Or the nearest, if that one would not run."""
+        """Install the same build again, or the nearest if that one would not run."""
         return self._build(keep=True) if self._evidence.gpus or self._evidence.report else None
 
     def fresh_start(self) -> Cure | None:
         cure = self.same_build()
-        return cure and replace(cure, fresh=True)
+        return replace(cure, fresh=True) if cure else None
 
     def build_for_glibc(self) -> Cure | None:
         """Choose torch again, or every package where the installed wheels were found too new."""
@@ -91,8 +88,8 @@ class Cures:
         """Install the damaged packages again, or torch if it is not known which they are."""
         evidence, policy = self._evidence, self._catalog.policy
         defects, build = evidence.defects("damaged"), self._installed_build()
-        conda = tuple(spec for defect in defects for spec in defect.conda)
-        names = [name for defect in defects for name in defect.wheels]
+        conda = tuple(chain.from_iterable(defect.conda for defect in defects))
+        names = list(chain.from_iterable(defect.wheels for defect in defects))
         if not names and not conda:
             return self.same_build()
         cure = Cure(conda=conda, uncached=True)
@@ -127,8 +124,8 @@ class Cures:
 
     def matching_companions(self) -> Cure | None:
         evidence = self._evidence
-        failed = evidence.environment.import_errors if evidence.environment else ()
-        names = {*failed, *(p.name for p, _ in packages.misfits(evidence, self._catalog))}
+        names = {package.name for package, _ in packages.misfits(evidence, self._catalog)}
+        names.update(evidence.import_errors)
         if not names and "vision-operators" in evidence.messages:
             names = {"torchvision"}
         build = self._installed_build()
@@ -146,77 +143,37 @@ class Cures:
         return Cure(install=(str(cap), *self._dependents([cap])))
 
     def own_runtime(self) -> Cure | None:
-        """Asking for the installed torch makes the installer put its requirements right."""
+        """Ask for the installed torch, which makes the installer put its requirements right."""
         torch = self._evidence.package("torch")
         clashing = packages.clashing_wheels(self._evidence).values()
-        names = tuple(name for group in clashing for name in group)
+        names = tuple(chain.from_iterable(clashing))
         return Cure(names, (f"torch=={torch.version}",)) if torch else None
 
     def locked_versions(self) -> Cure | None:
         environment = self._evidence.environment
         if not environment:
             return None
-        drifted = list(packages.drifted(self._evidence, environment))
+        drifted = list(packages.drifted(self._evidence))
         # An installer takes 2.6.0+cpu for the 2.6.0 that was asked for.
         labelled = tuple(pin.name for pin, found in drifted if found and found.version.local)
         build = self._locked_build(environment)
         pages = self._pages([pin.name for pin, _ in drifted], build) if build else ()
         return Cure(labelled, tuple(pin.line() for pin, _ in drifted), pages)
 
-    def _locked_build(self, environment: Environment) -> Build | None:
-        """None if it is PyPI's, which needs no page."""
+    def _locked_build(self, environment: EnvironmentFacts) -> Build | None:
+        """Return the locked build, or None if it is PyPI's, which needs no page."""
         torch = next((pin.version for pin in environment.lock if pin.name == "torch"), None)
         builds = (b for b in self._catalog.builds if b.platform == self._evidence.platform)
         return next((b for b in builds if not b.on_pypi and b.index_version == torch), None)
-
-    def owned_by_conda(self, cure: Cure) -> list[str]:
-        conda = {
-            package.name for package in self._evidence.packages if package.installer == "conda"
-        }
-        return sorted(conda & cure.names) + [spec.partition("=")[0] for spec in cure.conda]
-
-    def commands(self, cure: Cure) -> Iterator[str]:
-        evidence, plan = self._evidence, cure.plan
-        if cure.conda and evidence.environment:
-            yield self._conda_install(cure, evidence.environment)
-        by_conda = self.owned_by_conda(replace(cure, conda=()))
-        if by_conda and not plan:  # pip would write over conda's files.
-            yield self._join(["conda", "install", *(s.partition("+")[0] for s in cure.install)])
-        elif not by_conda and not cure.fresh:
-            links = [word for page in cure.pages for word in ("--find-links", page)]
-            if cure.remove:
-                yield self._pip("uninstall", cure.remove)
-            if cure.install:
-                options = ["--no-cache-dir"] if cure.uncached else []
-                yield self._pip("install", (*options, *cure.install, *links))
-        if plan:
-            yield from (setting(name, [value]) for name, value in plan.variables.items())
-            flags = ["--torch", str(plan.build.torch), "--variant", plan.build.variant]
-            flags += ["--python", plan.python]
-            for machine, gpu in evidence.gpus:
-                flags += ["--gpu", gpu.target] if machine.label and gpu.target else []
-            glibcs = [m.glibc for m in evidence.machines if m.glibc]
-            if glibcs and evidence.defects("glibc"):
-                flags += ["--glibc", min(glibcs, key=numbers)]
-            yield self._join(["envbuild", "create", *flags])
-
-    def _conda_install(self, cure: Cure, environment: Environment) -> str:
-        # conda goes on listing a package that pip has removed, and would do nothing unless forced.
-        words = ["conda", "install", "--prefix", str(environment.prefix), *cure.conda]
-        command = self._join([*words, "--force-reinstall"])
-        if not cure.uncached:
-            return command
-        if self._evidence.platform == WINDOWS:
-            return f"conda clean --force-pkgs-dirs && {command}"
-        return f'CONDA_PKGS_DIRS="$(mktemp -d)" {command}'
 
     def _build(self, *, keep: bool) -> Cure | None:
         evidence = self._evidence
         # With no GPU here, a GPU build is meant for another machine, and must stay what it is.
         variants = (self._torch.variant, None) if keep and not evidence.gpus else (None,)
-        attempts = product((evidence.python, None), variants)
-        plan = next(filter(None, (self._plan(*attempt, keep) for attempt in attempts)), None)
-        if not plan:
+        for python, variant in product((evidence.python, None), variants):
+            if plan := self._plan(python, variant, keep):
+                break
+        else:
             return None
         build, family = plan.build, self._catalog.policy.family
         # Text without a package list says nothing of torchvision, which most people have.
@@ -237,18 +194,15 @@ class Cures:
         )
 
     def _plan(self, python: str | None, variant: str | None, keep: bool) -> Plan | None:
-        """The build nearest to the installed one, since the user's code was written for that."""
+        """Plan the build nearest to the installed one, which the user's code was written for."""
         evidence, catalog, torch = self._evidence, self._catalog, self._torch
-        release = torch.version and Version(torch.version.base_version)
+        release = Version(torch.version.base_version) if torch.version else None
         names = [name for name in catalog.policy.family if evidence.package(name)]
+        dependencies = tuple(Dependency(Requirement(name), Origin(name)) for name in names)
+        ready = [replace(machine, access=Access.READY) for machine in evidence.machines]
         inputs = PlanInputs(
-            Project(
-                "doctor", dependencies=tuple(Dependency(Requirement(n), Origin(n)) for n in names)
-            ),
-            tuple(
-                with_assumptions(replace(machine, access=Access.READY), catalog)
-                for machine in evidence.machines
-            ),
+            Project("doctor", dependencies=dependencies),
+            tuple(with_assumptions(machine, catalog) for machine in ready),
             Overrides(
                 torch=SpecifierSet(f"=={release}") if release else None,
                 variant=variant,
@@ -266,7 +220,7 @@ class Cures:
 
     @cached_property
     def _torch(self) -> Torch:
-        """Where torch's files are gone, the one that the installer recorded."""
+        """The torch that is imported or, if its files are gone, the one that was recorded."""
         torch, recorded = self._evidence.torch, self._evidence.package("torch")
         if torch.version or not recorded:
             return torch
@@ -275,17 +229,17 @@ class Cures:
         return Torch(recorded.version, recorded.variant or next(on_pypi, None))
 
     def _installed_build(self) -> Build | None:
-        """With no label to go by, PyPI's."""
+        """Return the catalog's entry for the installed torch: PyPI's, if it has no label."""
         torch, platform = self._evidence.torch, self._evidence.platform
-        release = torch.version and Version(torch.version.public)
-        builds = (b for b in self._catalog.builds if (b.torch, b.platform) == (release, platform))
-        return next(
-            (b for b in builds if b.variant == torch.variant or (b.on_pypi and not torch.variant)),
-            None,
-        )
+        release = Version(torch.version.public) if torch.version else None
+        for build in self._catalog.builds:
+            matches = build.variant == torch.variant if torch.variant else build.on_pypi
+            if matches and (build.torch, build.platform) == (release, platform):
+                return build
+        return None
 
     def _line(self, name: str, specifier: SpecifierSet, build: Build) -> str:
-        """pip cannot take one package from one index, so the label picks the wheel."""
+        """Return a requirement whose label picks the wheel: pip has no index per package."""
         label = "" if build.on_pypi else build.index_version.partition("+")[2]
         labelled = name in self._catalog.policy.family and str(specifier).startswith("==")
         if name == "torchaudio" and build.torch < _FIRST_LABELLED_AUDIO:
@@ -303,28 +257,13 @@ class Cures:
         return tuple(f"{base}/whl/{build.variant}/{name}/" for name in pages if "*" not in name)
 
     def _dependents(self, wanted: list[Requirement]) -> Iterator[str]:
-        """The installed packages that rule these out. Once named, the installer moves them too."""
+        """Yield the packages that rule these out. Once named, the installer moves them too."""
         limits = {requirement.name: requirement.specifier for requirement in wanted}
         for package in self._evidence.packages:
-            if package.name not in limits and any(
-                need.name in limits and need.specifier.is_disjoint(limits[need.name])
-                for need in packages.needs(package, self._evidence.python or "3")
-            ):
+            needs = packages.needs(package, self._evidence.python or "3")
+            clashes = (n.specifier.is_disjoint(limits[n.name]) for n in needs if n.name in limits)
+            if package.name not in limits and any(clashes):
                 yield package.name
-
-    def _pip(self, verb: str, words: Iterable[str]) -> str:
-        environment = self._evidence.environment
-        damaged = any("pip" in defect.wheels for defect in self._evidence.defects("damaged"))
-        if environment and (damaged or not self._evidence.package("pip")):
-            return self._join(["uv", "pip", verb, "--python", str(environment.python), *words])
-        pip = [str(environment.python), "-m", "pip"] if environment else ["pip"]
-        return self._join([*pip, verb, *(["-y"] if verb == "uninstall" else []), *words])
-
-    def _join(self, words: list[str]) -> str:
-        """Double quotes are the ones that cmd, PowerShell and a POSIX shell all understand."""
-        if self._evidence.platform != WINDOWS and self._evidence.platform_known:
-            return redact(shlex.join(words))
-        return redact(" ".join(f'"{w}"' if set(w) & set(" <>") else w for w in words))
 
 
 NEEDS_A_BUILD = (

@@ -38,6 +38,8 @@ class Package:
     requires: tuple[Requirement, ...] = ()
     source: str = ""
     """The requirement line of a package that came from no index."""
+    compiled_modules: tuple[str, ...] = ()
+    """The top-level modules that hold compiled code."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}" + (f" from {self.installer}" if self.installer else "")
@@ -91,7 +93,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Environment:
+class EnvironmentFacts:
     """What only a live environment can show."""
 
     python: Path
@@ -125,7 +127,7 @@ class Evidence:
     packages: tuple[Package, ...] = ()
     """Of two with one name, the one that is imported comes first."""
     messages: Mapping[str, str] = field(default_factory=dict)
-    """For each family of messages that was seen, the words that were seen."""
+    """For each group of messages that was seen, the words that were seen."""
     libraries: tuple[str, ...] = ()
     """The paths of the CUDA libraries that were loaded."""
     sites: tuple[tuple[str, str], ...] = ()
@@ -137,7 +139,7 @@ class Evidence:
     """For each GPU, the MiB in use and in all."""
     report: Report | None = None
     """None for pasted text."""
-    environment: Environment | None = None
+    environment: EnvironmentFacts | None = None
 
     @property
     def platform(self) -> str:
@@ -150,6 +152,14 @@ class Evidence:
     @cached_property
     def gpus(self) -> list[tuple[Machine, Gpu]]:
         return wanted_gpus(self.machines, self.torch.variant if self.torch.variant == "xpu" else "")
+
+    @property
+    def conda_names(self) -> set[str]:
+        return {package.name for package in self.packages if package.installer == "conda"}
+
+    @property
+    def import_errors(self) -> Mapping[str, str]:
+        return self.environment.import_errors if self.environment else {}
 
     def defects(self, kind: Kind) -> list[Defect]:
         failures = self.report.failures if self.report else []

@@ -1,4 +1,4 @@
-"""The causes, and the families of messages that point to them. Both are data."""
+"""The causes, and the groups of messages that point to them. Both are read from `data/`."""
 
 import bisect
 import functools
@@ -36,7 +36,7 @@ class MessageGroup:
     causes: Mapping[str, int] = field(default_factory=dict)
     """From 90 the message names the cause, and from 60 it seldom has another."""
     unless: Sequence[str] = ()
-    """Families that tell of the same event and say more."""
+    """Groups that tell of the same event and say more."""
     needs_gpu: bool = False
     """A sound machine without a GPU prints it too."""
     vague: bool = False
@@ -54,7 +54,7 @@ def causes() -> dict[str, Cause]:
 
 
 @functools.cache
-def families() -> dict[str, MessageGroup]:
+def message_groups() -> dict[str, MessageGroup]:
     found = {}
     for path in sorted((_DATA / "messages").glob("*.toml")):
         for name, entry in read_toml(path).items():
@@ -64,7 +64,7 @@ def families() -> dict[str, MessageGroup]:
 
 
 def find_messages(lines: Sequence[str]) -> dict[str, str]:
-    """The first message of each family, quoted.
+    """Return the first message of each group, quoted.
 
     The search ignores case and all white space, so it does not matter where a line was wrapped.
     """
@@ -72,16 +72,16 @@ def find_messages(lines: Sequence[str]) -> dict[str, str]:
     starts = [0, *accumulate(map(len, squashed))]
     text = "".join(squashed)
     found = {}
-    for family in families().values():
-        if match := family.search(text):
+    for group in message_groups().values():
+        if match := group.search(text):
             first = bisect.bisect_right(starts, match.start()) - 1
             end = bisect.bisect_left(starts, match.end())
-            found[family.name] = quote(" ".join(lines[first:end]), match.start() - starts[first])
+            found[group.name] = quote(" ".join(lines[first:end]), match.start() - starts[first])
     return found
 
 
 def quote(text: str, position: int = 0) -> str:
-    """The words around a position, which is counted without white space."""
+    """Return the words around a position, which is counted without white space."""
     words = redact(text).split()
     if len(whole := " ".join(words)) <= _LONGEST_QUOTE:
         return whole

@@ -6,8 +6,8 @@ from packaging.version import Version
 
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import numbers
-from envbuilder.doctor.evidence import Evidence, version_of
-from envbuilder.doctor.rules.clues import Acquittal, Clue, Conclusions, Rule
+from envbuilder.doctor.evidence.model import Evidence, version_of
+from envbuilder.doctor.rules.clues import Clue, Conclusions, Rule, RuledOut
 
 
 def _asked(evidence: Evidence) -> Version | None:
@@ -17,7 +17,7 @@ def _asked(evidence: Evidence) -> Version | None:
 
 
 def missing_wheel(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """The catalog knows what the release needs.
+    """Compare the machine with what the catalog says that the release needs.
 
     A Python that it lists is not cleared, since it may be 32-bit, PyPy or for another processor.
     """
@@ -44,7 +44,7 @@ def missing_wheel(evidence: Evidence, catalog: Catalog) -> Conclusions:
 
 
 def offered_instead(evidence: Evidence, catalog: Catalog) -> Conclusions:
-    """pip lists the versions that do have a wheel for this Python and system."""
+    """Judge by the versions that pip lists as having a wheel for this Python and system."""
     asked, offered = _asked(evidence), evidence.offered
     if not asked or not offered:
         return
@@ -54,7 +54,7 @@ def offered_instead(evidence: Evidence, catalog: Catalog) -> Conclusions:
     elif asked < min(offered):
         text = f"The oldest torch with a wheel for this Python is {min(offered)}."
         yield Clue("no_wheel_for_python", text, 0, 80)
-        yield Acquittal("glibc_too_old")
+        yield RuledOut("glibc_too_old")
 
 
 RULES: tuple[Rule, ...] = (missing_wheel, offered_instead)

@@ -57,7 +57,7 @@ _PREFIX = re.compile(
 
 
 def plain_lines(text: str) -> list[str]:
-    """Without what a terminal, a logger, a notebook or a forum added."""
+    """Split the text, and remove what a terminal, a logger, a notebook or a forum added."""
     text = _ESCAPES.sub("", text)
     escaped = text.count("\\n") > text.count("\n") or '\\n",' in text
     if escaped and not _WINDOWS_PATH.search(text):  # Copied out of JSON.

@@ -1,0 +1,1 @@
+"""Collecting the facts for a diagnosis, from an environment or from pasted text."""
