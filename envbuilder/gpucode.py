@@ -60,7 +60,7 @@ class Capability(NamedTuple):
 
 
 def runs_on(target: str, gpu: Capability) -> bool:
-    """Whether code for a target like `sm_80` or `sm_90a` runs on a discrete GPU; PTX never."""
+    """Return whether machine code for a target like `sm_80` or `sm_90a` runs on a discrete GPU."""
     if not target.startswith("sm_"):
         return False
     built = Capability.parse(target)
@@ -70,7 +70,7 @@ def runs_on(target: str, gpu: Capability) -> bool:
 
 
 def served_targets(counts: Mapping[str, int]) -> list[str]:
-    """The machine-code targets that a library really serves, oldest first."""
+    """Return the machine-code targets that a library really serves, oldest first."""
     machine_code = {target: n for target, n in counts.items() if target.startswith("sm_")}
     largest = max(machine_code.values(), default=0)
 
@@ -103,7 +103,7 @@ def _read(library: BinaryIO, offset: int, size: int) -> bytes:
 
 
 def _sections(library: BinaryIO) -> list[tuple[bytes, int, int]]:
-    """Each section's name, start and end."""
+    """Return each section's name, start and end."""
     header = _read(library, 0, 64)
     if header.startswith(b"\x7fELF"):
         sections = list(_elf_sections(library, header))

@@ -24,7 +24,7 @@ _MANAGERS = ("apt", "dnf")
 
 
 def assemble(plan: Plan, lock: Lock, python: Sequence[str], options: ImageOptions) -> Image:
-    """`python` is the interpreter's conda packages, each as its file and SHA-256."""
+    """Return the shared files. `python` lists its conda packages, each as file and SHA-256."""
     name = safe_name(plan.project.name)
     root = str(PurePosixPath(options.root or f"/opt/envbuild/{name}"))
     texts = {
@@ -50,7 +50,7 @@ def _read(path: Path) -> str:
 
 
 def _system_packages(lock: Lock) -> str:
-    """Each line is a package manager, `required` or `optional`, and the packages' names."""
+    """Return lines of a package manager, `required` or `optional`, and the packages' names."""
     needs = {"required": system_needs(lock, "library"), "optional": system_needs(lock, "program")}
     if any(pin.url.startswith("git+") for pin in lock.pins):
         needs["required"].append(dict.fromkeys(_MANAGERS, "git"))
@@ -63,7 +63,7 @@ def _system_packages(lock: Lock) -> str:
 
 
 def _bootstrap(plan: Plan, lock: Lock, name: str, root: str) -> str:
-    """Nothing in it may follow the project's pins: a container's torch layer is built on it."""
+    """Render the script. It must not depend on the project's pins, as torch's layer uses it."""
     need = driver_need(plan)
     return render(
         "image/bootstrap.sh",
@@ -83,18 +83,16 @@ def _bootstrap(plan: Plan, lock: Lock, name: str, root: str) -> str:
 def _guard(plan: Plan, lock: Lock, root: str) -> dict[str, str]:
     url, variables = constraints_url(root), carried_variables(plan)
     names = ["UV_CONSTRAINT", "PIP_CONSTRAINT", *variables]
-    return {
-        "guard/constraints.txt": render(
-            "guard/constraints.txt", constraints=guard_constraints(lock, plan.inputs.catalog)
-        ),
+    constraints = guard_constraints(lock, plan.inputs.catalog)
+    files = {
+        "guard/constraints.txt": render("guard/constraints.txt", constraints=constraints),
         "guard/pip.conf": render("guard/pip.conf", url=url),
-        **{
-            f"guard/{file}": render(
-                "guard/sh", activating=activating, url=url, names=names, variables=variables
-            )
-            for file, activating in (("activate", True), ("deactivate", False))
-        },
     }
+    for file, activating in (("guard/activate", True), ("guard/deactivate", False)):
+        files[file] = render(
+            "guard/sh", activating=activating, url=url, names=names, variables=variables
+        )
+    return files
 
 
 def _checks(plan: Plan) -> dict[str, str]:
@@ -102,10 +100,11 @@ def _checks(plan: Plan) -> dict[str, str]:
     recipe = plan.project.recipe
     # Without the checkout, a smoke test would need packages that the checkout does not ask for.
     smoke = recipe.smoke if recipe and not plan.project.folder else None
+    gpu_device = "xpu" if plan.build.accelerator == "xpu" else "cuda"
     settings: dict[str, Any] = {
-        "device": "cpu" if not gpus else "xpu" if plan.build.accelerator == "xpu" else "cuda",
+        "device": gpu_device if gpus else "cpu",
         "variables": {**carried_variables(plan), **(smoke.variables if smoke else {})},
-        "smoke": smoke and smoke.name,
+        "smoke": smoke.name if smoke else None,
     }
     files = {
         "check/settings.json": _json(settings),

@@ -48,7 +48,7 @@ class Distribution:
 
 
 def driver_need(plan: Plan) -> DriverNeed | None:
-    """None where no package brings the driver: without an NVIDIA GPU, and on a Jetson."""
+    """Return which drivers will do, or None without an NVIDIA GPU and on a Jetson."""
     catalog, platform = plan.inputs.catalog, plan.inputs.platform
     gpus = [gpu for _, gpu in plan.inputs.gpus if gpu.vendor == "nvidia"]
     known = [a for a in catalog.architectures.values() if a.capability in _capabilities(plan)]
@@ -81,7 +81,7 @@ def distributions(need: DriverNeed | None, platform: str) -> list[Distribution]:
 
 
 def served_ids(plan: Plan) -> list[str]:
-    """The distributions on which the plan's driver can be installed."""
+    """Return the distributions on which the plan's driver can be installed."""
     known = distributions(driver_need(plan), plan.inputs.platform)
     return [name for distribution in known if distribution.driver for name in distribution.ids]
 

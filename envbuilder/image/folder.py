@@ -8,7 +8,7 @@ from envbuilder.image.model import Files
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError
 from envbuilder.util.files import check_format, read_json
-from envbuilder.util.shapes import SYSTEM_TEXT, fits
+from envbuilder.util.schema import SYSTEM_TEXT
 
 RECORD = ".envbuild-image.json"
 _FORMAT = 1
@@ -38,7 +38,7 @@ def _read_record(folder: Path) -> dict[str, str]:
     check_format(path, document.get("schema"), _FORMAT, _REMEDY)
     files = document.get("files")
     if not isinstance(files, dict) or not all(
-        isinstance(digest, str) and fits(name, SYSTEM_TEXT) and _is_inside(name)
+        isinstance(digest, str) and SYSTEM_TEXT.fullmatch(name) and _is_inside(name)
         for name, digest in files.items()
     ):
         raise InputError(f"{path} is damaged.", _REMEDY)

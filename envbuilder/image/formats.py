@@ -28,12 +28,12 @@ class Format:
 
 
 def _entries(image: Image) -> list[str]:
-    """The top level of the shared files."""
+    """Return the top level of the shared files."""
     return sorted({path.partition("/")[0] for path in image.files})
 
 
 def _base(bases: list[dict[str, str]], image: Image, plan: Plan, builder: str) -> str:
-    """The first on which the lock installs and torch loads."""
+    """Return the first base on which the lock installs and torch loads."""
     inputs = plan.inputs
     for base in bases:
         system = Machine(inputs.platform, glibc=base["glibc"])

@@ -43,9 +43,8 @@ def check_lock(plan: Plan, lock: Lock) -> None:
             f"No one driver runs torch {plan.build} on {plan.inputs.machines_text}.",
             "Make an image for each kind of GPU.",
         )
-    local = [
-        path for url in _addresses(plan, lock) if (path := local_path(url.removeprefix("git+")))
-    ]
+    paths = (local_path(url.removeprefix("git+")) for url in _addresses(plan, lock))
+    local = [path for path in paths if path]
     if plan.project.folder in local:
         raise InputError(
             "An image carries a project's dependencies, and not its own source.",
@@ -59,7 +58,7 @@ def check_lock(plan: Plan, lock: Lock) -> None:
 
 
 def carried_variables(plan: Plan) -> dict[str, str]:
-    """Those that do not point into the checkout."""
+    """Return the variables that do not point into the checkout."""
     folder = plan.project.folder
     return {k: v for k, v in plan.variables.items() if not (folder and str(folder) in v)}
 

@@ -3,7 +3,8 @@
     python bytecode_script.py restore CACHE [PACKAGE ...]
     python bytecode_script.py save CACHE
 
-`restore` also compiles what the packages import, if the cache has nothing for them.
+`restore` also compiles what the packages import, if the cache has nothing for them. The import
+would do that on one core after the downloads; this does it on all of them, meanwhile.
 
 The cache has a zip file for each release of a distribution. Bytecode in it is stamped with its
 source's hash (PEP 552), and is restored only beside that very source, stamped with the source's
@@ -35,7 +36,7 @@ MOST_WORKERS = 8
 
 
 def archives(cache: Path) -> Iterator[tuple[Path, Path]]:
-    """Each installed distribution's metadata folder, and its place in the cache."""
+    """Yield each installed distribution's metadata folder, and its place in the cache."""
     for info in SITE.glob("*.dist-info"):
         yield info, cache / TAG / f"{info.stem}.zip"
 
@@ -48,7 +49,7 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 def stamps(source: Path) -> tuple[bytes, bytes]:
-    """The two headers that this source's bytecode may have: by hash, and by time and size."""
+    """Return the two headers that a source's bytecode may have: by hash, and by time and size."""
     status, magic = source.stat(), importlib.util.MAGIC_NUMBER
     return (
         magic + struct.pack("<I", 0b11) + importlib.util.source_hash(source.read_bytes()),
@@ -74,7 +75,7 @@ def restore(archive: Path) -> None:
 
 
 def modules_of(info: Path) -> list[tuple[str, str]]:
-    """The folder, with its slash, and the stem of each of a distribution's Python files."""
+    """Return the folder, with its slash, and the stem of each of a distribution's Python files."""
     try:
         record = (info / "RECORD").read_text(encoding="utf-8", errors="replace")
     except FileNotFoundError:
@@ -83,17 +84,17 @@ def modules_of(info: Path) -> list[tuple[str, str]]:
 
 
 def compiled_files(info: Path) -> dict[str, Path]:
-    """The distribution's bytecode files that exist, each with its source."""
-    return {
-        name: SITE / f"{folder}{stem}.py"
-        for folder, stem in modules_of(info)
-        for name in [f"{folder}__pycache__/{stem}.{TAG}.pyc"]
-        if os.access(f"{SITE}/{name}", os.F_OK)
-    }
+    """Return the distribution's bytecode files that exist, each with its source."""
+    files = {}
+    for folder, stem in modules_of(info):
+        name = f"{folder}__pycache__/{stem}.{TAG}.pyc"
+        if os.access(f"{SITE}/{name}", os.F_OK):
+            files[name] = SITE / f"{folder}{stem}.py"
+    return files
 
 
 def save(info: Path, archive: Path) -> None:
-    """What was restored is in the environment too, so the new archive loses nothing."""
+    """Write a new archive if there is more to keep. What was restored goes into it again."""
     files = compiled_files(info)
     with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(archive) as zipped:
         if files.keys() <= set(zipped.namelist()):
@@ -115,12 +116,12 @@ def save(info: Path, archive: Path) -> None:
 
 
 def imported_by(packages: list[str]) -> Iterator[str]:
-    """The sources that importing the packages will load, judged without running any."""
-    unseen = {
-        (folder.rstrip("/") if stem == "__init__" else folder + stem): f"{folder}{stem}.py"
-        for info in SITE.glob("*.dist-info")
-        for folder, stem in modules_of(info)
-    }
+    """Yield the sources that importing the packages will load, judged without running any."""
+    unseen = {}
+    for info in SITE.glob("*.dist-info"):
+        for folder, stem in modules_of(info):
+            module = folder.rstrip("/") if stem == "__init__" else folder + stem
+            unseen[module] = f"{folder}{stem}.py"
     while packages:
         module = packages.pop()
         source = unseen.pop(module, None)
@@ -130,6 +131,7 @@ def imported_by(packages: list[str]) -> Iterator[str]:
 
 
 def imports_in(source: str) -> Iterator[str]:
+    """Yield what a source may import, with slashes for dots. Some of it is not a module."""
     text = "\n" + (SITE / source).read_text(encoding="utf-8", errors="replace")
     for dots, module, names in IMPORT.findall("".join(STATEMENT.findall(text))):
         base = ".".join([*source.split("/")[: -len(dots)], module]) if dots else module

@@ -1,4 +1,4 @@
-"""What can be found wanting before the big download."""
+"""Checking for system libraries and disk space before the big download."""
 
 import ctypes
 import shutil
@@ -18,7 +18,7 @@ _GB = 10**9
 
 
 def system_needs(lock: Lock, kind: Literal["library", "program"]) -> list[dict[str, str]]:
-    """The rows of `system.toml` that concern a package in the lock."""
+    """Return the rows of `system.toml` that concern a package in the lock."""
     names = {pin.name for pin in lock.pins}
     return [need for need in read_toml(_DATA)[kind] if names & set(need["packages"])]
 
@@ -53,15 +53,15 @@ def _loads(library: str) -> bool:
 
 
 def _install_command(needs: list[dict[str, str]]) -> str:
-    dnf = not shutil.which("apt-get") and (shutil.which("dnf") or shutil.which("yum"))
-    program, key = (Path(dnf).name, "dnf") if dnf else ("apt-get", "apt")
+    program = next(filter(shutil.which, ("apt-get", "dnf", "yum")), "apt-get")
+    key = "apt" if program == "apt-get" else "dnf"
     return f"sudo {program} install {' '.join(need[key] for need in needs)}"
 
 
 def check_space(
     plan: Plan, lock: Lock, prefix: Path, cache: Path, is_cached: Callable[[], bool]
 ) -> None:
-    """On one file system, the environment and the cache share their files by hard links."""
+    """Raise if a disk is too small. On one disk, the environment and the cache share files."""
     needed = _UNPACKED * sum(pin.size for pin in lock.pins)
     if plan.build.accelerator == "cuda" and not any(p.size for p in lock.pins if p.name == "torch"):
         sizes = plan.inputs.catalog.policy.installed_gb

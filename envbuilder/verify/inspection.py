@@ -1,7 +1,8 @@
 """Judging an environment for a GPU that is not here, from the code in its libraries."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -17,13 +18,16 @@ from envbuilder.plan import rules
 from envbuilder.verify.defect import Defect, listed, warning
 from envbuilder.verify.libraries import CORE, Library, gpu_libraries
 from envbuilder.verify.packages import Packages, oldest_system
+from envbuilder.verify.probe import INSPECTION
 from envbuilder.verify.report import Check
+
+_LIMIT_ERROR = re.compile(r"invalid value for --gpu-architecture|CUFFT_INTERNAL_ERROR")
 
 
 def inspect(
     facts: Mapping[str, Any], gpus: Sequence[tuple[Machine, Gpu]], platform: str, catalog: Catalog
 ) -> list[Check]:
-    """`facts` are the probe's. Without torch's own, the files are judged alone."""
+    """Judge the build for each GPU. If the probe's `facts` lack torch, judge the files alone."""
     build = installed_build(facts, platform)
     nvidia = any(gpu.capability for _, gpu in gpus)
     libraries = gpu_libraries(facts) if nvidia and "site_packages" in facts else {}
@@ -67,22 +71,20 @@ def inspect_system(facts: Mapping[str, Any], machines: Sequence[Machine]) -> lis
 def inspect_packages(
     facts: Mapping[str, Any], gpus: Sequence[Gpu], platform: str, catalog: Catalog
 ) -> list[Check]:
-    """For GPUs that the probe ran on, the packages other than torch, which it does not exercise."""
+    """Judge the packages other than torch, which the probe does not exercise on its GPUs."""
     build = installed_build(facts, platform)
     if not build or build.accelerator != "cuda":
         return []
     libraries = gpu_libraries(facts, core=False)
-    checks = (
-        check
-        for gpu in gpus
-        if gpu.capability
-        for check in _code_checks(libraries, gpu, gpu.capability, build, catalog)
-    )
+    checks: list[Check] = []
+    for gpu in gpus:
+        if gpu.capability:
+            checks += _code_checks(libraries, gpu, gpu.capability, build, catalog)
     return list(dict.fromkeys(checks))
 
 
 def installed_build(facts: Mapping[str, Any], platform: str) -> Build | None:
-    """The build as torch describes itself, so that the planner's rules can judge it."""
+    """Return the build as torch describes itself, so that the planner's rules can judge it."""
     try:
         version = Version(facts["torch"])
     except (InvalidVersion, KeyError):
@@ -106,7 +108,7 @@ def installed_build(facts: Mapping[str, Any], platform: str) -> Build | None:
 
 
 def _rule_check(build: Build, machine: Machine, gpu: Gpu, catalog: Catalog) -> Check:
-    """Counts cannot show a driver that is too old, nor a library that was pruned badly."""
+    """Apply the planner's rules, which know of old drivers and of badly pruned libraries."""
     machine = replace(machine, platform=build.platform)
     reasons = [rule(build, machine, gpu, catalog) for rule in rules.GPU_RULES]
     reasons += rules.system_objections(build, machine, catalog)
@@ -116,7 +118,21 @@ def _rule_check(build: Build, machine: Machine, gpu: Gpu, catalog: Catalog) -> C
     if not gpu.target:
         return Check(name, device, "skipped", f"code for {gpu.name} cannot be inspected")
     driver = f" with driver {machine.driver}" if gpu.capability and machine.driver else ""
-    return Check(name, device, "passed", f"torch {build} lists code for {gpu}{driver}")
+    detail = f"torch {build} lists code for {gpu}{driver}"
+    return Check(name, device, "passed", detail, id=INSPECTION)
+
+
+def has_limit(build: Build, gpus: Iterable[Gpu], catalog: Catalog) -> bool:
+    """Return whether the plan warns that the build's NVRTC or cuFFT fails on one of the GPUs."""
+    return any(
+        rules.predates(build, gpu, catalog) or any(rules.doubts(build, gpu, catalog))
+        for gpu in gpus
+    )
+
+
+def shows_limit(check: Check) -> bool:
+    """Return whether a check ended in the error that such a limit causes."""
+    return check.on_gpu and bool(_LIMIT_ERROR.search(check.detail))
 
 
 def _known_limits(build: Build, gpu: Gpu, catalog: Catalog) -> Iterator[Check]:
@@ -158,7 +174,8 @@ def _code_checks(
                 (t for counts in judged.values() for t in usable(counts)), key=Capability.parse
             )
             where = f"{len(files)} libraries" if len(files) > 1 else files[0].path.name
-            yield Check(name, device, "passed", f"{best} code in {where} (objects: {total[best]})")
+            detail = f"{best} code in {where} (objects: {total[best]})"
+            yield Check(name, device, "passed", detail, id=INSPECTION)
 
 
 def _absent(name: str, device: str, part: str, build: Build | None) -> Check:

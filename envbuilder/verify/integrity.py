@@ -19,7 +19,7 @@ from packaging.version import Version
 from envbuilder.install.installed import Distribution, versions_in
 from envbuilder.project.conda_names import pypi_name
 from envbuilder.util import process
-from envbuilder.util.shapes import DOTTED, SYSTEM_TEXT, Either, shaped_json
+from envbuilder.util.schema import Dotted, SystemText, parse_json
 from envbuilder.verify.defect import Defect, listed, warning
 from envbuilder.verify.packages import Packages, exemptions, requirements, size_of
 from envbuilder.verify.report import Check
@@ -41,13 +41,6 @@ print("\\n{_MARK}" + json.dumps(dict(
     libdir=sysconfig.get_config_var("LIBDIR"),
 )))
 """
-_DESCRIPTION = {
-    "prefix": SYSTEM_TEXT,
-    "path": [SYSTEM_TEXT],
-    "version": DOTTED,
-    "machine": str,
-    "libdir": Either(None, SYSTEM_TEXT),
-}
 _CODE = re.compile(r"\.(py|pyd|dll|dylib|so(\.\d+)*)$")
 _ACTIVATION = re.compile(r"(?m)^\s*(?:export )?VIRTUAL_ENV=(.+)")
 _BATCH_ACTIVATION = re.compile(r'(?:VIRTUAL_ENV=|%%i in \(")([A-Za-z]:\\[^"\r\n]*)')
@@ -57,10 +50,22 @@ _SHEBANG = re.compile(r"""#!(?:/bin/sh\n'''exec' )?["']?(/.*?)/bin/python""")
 
 @dataclass(frozen=True)
 class _Python:
-    prefix: Path
-    path: list[Path]
-    markers: dict[str, str]
-    libdir: str | None
+    """What an environment's Python says of itself."""
+
+    prefix: SystemText
+    path: list[SystemText]
+    version: Dotted
+    machine: str
+    libdir: SystemText | None
+
+    @property
+    def markers(self) -> dict[str, str]:
+        return {
+            "python_version": self.version.rpartition(".")[0],
+            "python_full_version": self.version,
+            "implementation_version": self.version,
+            "platform_machine": self.machine,
+        }
 
 
 def check_integrity(job: ProbeJob, facts: Mapping[str, Any]) -> list[Check]:
@@ -72,7 +77,7 @@ def check_integrity(job: ProbeJob, facts: Mapping[str, Any]) -> list[Check]:
     return [
         *_check_location(python),
         *_check_requirements(packages, python),
-        *_check_files(packages, python.prefix),
+        *_check_files(packages, Path(python.prefix)),
     ]
 
 
@@ -81,20 +86,13 @@ def _describe(job: ProbeJob) -> _Python | None:
     result = process.run(command, env=job.variables, timeout=job.time_limit)
     line = result.stdout.partition(_MARK)[2].partition("\n")[0]
     try:
-        said = shaped_json(line, _DESCRIPTION)
+        return parse_json(line, _Python)
     except ValueError:
         return None
-    markers = {
-        "python_version": said["version"].rpartition(".")[0],
-        "python_full_version": said["version"],
-        "implementation_version": said["version"],
-        "platform_machine": said["machine"],
-    }
-    return _Python(Path(said["prefix"]), list(map(Path, said["path"])), markers, said["libdir"])
 
 
 def _check_location(python: _Python) -> list[Check]:
-    prefix = python.prefix
+    prefix = Path(python.prefix)
     if not _is_environment(prefix):
         return []
     for what, place in _recorded_places(python):
@@ -111,7 +109,7 @@ def _is_environment(folder: Path) -> bool:
 
 def _recorded_places(python: _Python) -> Iterator[tuple[str, Path]]:
     """Yield each file that holds the environment's absolute path, with that path."""
-    prefix = python.prefix
+    prefix = Path(python.prefix)
     for value in _ACTIVATION.findall(_start_of(prefix / "bin" / "activate", 2**16)):
         try:
             words = shlex.split(value)
@@ -148,7 +146,7 @@ def _start_of(path: Path, size: int) -> str:
 def _check_requirements(packages: Packages, python: _Python) -> list[Check]:
     versions: dict[str, str] = {}  # From the user's site and the system's too.
     for folder in reversed(python.path):
-        versions |= versions_in(folder)
+        versions |= versions_in(Path(folder))
     from_conda = {canonicalize_name(pypi_name(name) or name) for name in packages.conda_names}
     missing, doubts, for_pip, for_conda = [], [], [], []
     for package, requirement in _requirements(packages.wheels, python.markers):
@@ -195,7 +193,8 @@ def _requirements(
         for requirement in requirements(by_name[name], markers, extra):
             yield by_name[name], requirement
             other = canonicalize_name(requirement.name)
-            for wanted in ((other, wanted) for wanted in sorted(requirement.extras)):
+            for other_extra in sorted(requirement.extras):
+                wanted = (other, other_extra)
                 if other in by_name and wanted not in seen:
                     seen.add(wanted)
                     waiting.append(wanted)
@@ -248,10 +247,8 @@ def _check_files(packages: Packages, prefix: Path) -> list[Check]:
 
 def _lost_files(package: Distribution, empty_files: set[str], prefix: Path) -> Iterator[str]:
     """Yield the listed files that are gone or emptied, and that a program may need."""
-    folders, suffixes = (
-        set(exemptions()["optional-folders"]),
-        tuple(exemptions()["optional-suffixes"]),
-    )
+    folders = set(exemptions()["optional-folders"])
+    suffixes = tuple(exemptions()["optional-suffixes"])
     for path, size, *_ in package.files:
         if path.endswith(suffixes) or path in empty_files:
             continue

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from envbuilder.gpucode import DamagedLibraryError, count_code
 from envbuilder.util.files import local_path
-from envbuilder.util.shapes import SYSTEM_TEXT, shaped_json
+from envbuilder.util.schema import SystemText, parse_json
 from envbuilder.verify.packages import Packages, size_of
 
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd)$")
@@ -34,20 +34,48 @@ class Library:
     damage: str | None = None
 
 
+class _DirectUrl(TypedDict):
+    url: SystemText
+    dir_info: dict[str, Any]
+
+
 def gpu_libraries(facts: Mapping[str, Any], *, core: bool = True) -> dict[str, list[Library]]:
-    """By part: the names in `CORE`, and the name of each other package that has GPU code."""
+    """Return the libraries with GPU code by part: a name in `CORE`, or another package's."""
     site = Path(facts["site_packages"])
+    paths = _library_paths(site, facts, missing=_missing_libraries(site) if core else [])
+    parts = {
+        part: [_read(path) for path in files]
+        for part, files in paths.items()
+        if core or part not in CORE
+    }
+    for part in ("cuDNN", "cuBLAS") if core else ():
+        # What is left of a library that is not linked into torch cannot be taken for none.
+        own = [library for library in parts[part] if library.path.is_relative_to(site)]
+        if own and not any(library.counts or library.damage for library in parts[part]):
+            parts[part] = [Library(own[0].path, damage="the parts with its GPU code are missing")]
+    found = {}
+    for part, libraries in parts.items():
+        with_code = [library for library in libraries if library.counts or library.damage]
+        if with_code or part in CORE:
+            found[part] = with_code
+    return found
+
+
+def _library_paths(
+    site: Path, facts: Mapping[str, Any], missing: list[Path]
+) -> dict[str, list[Path]]:
+    """Return the files to read for each part, those that are `missing` included."""
     roots = {site, *([Path(facts["torch_folder"]).parent] if "torch_folder" in facts else [])}
     paths: dict[str, list[Path]] = {part: [] for part in CORE}
-    for package, path in (found for root in sorted(roots) for found in _walk(root)):
-        part = next((part for part, pattern in CORE.items() if pattern.match(path.name)), None)
-        if package not in _RUNTIME_FOLDERS:
-            paths.setdefault(package, []).append(path)
-        elif part:
-            paths[part].append(path)
+    for root in sorted(roots):
+        for package, path in _walk(root):
+            part = next((part for part, pattern in CORE.items() if pattern.match(path.name)), None)
+            if package not in _RUNTIME_FOLDERS:
+                paths.setdefault(package, []).append(path)
+            elif part:
+                paths[part].append(path)
     for package, folder in _editable_projects(site):
         paths.setdefault(package, []).extend(path for _, path in _walk(folder))
-    missing = _missing_libraries(site) if core else []
     for part, pattern in CORE.items():
         paths[part] += [path for path in missing if pattern.match(path.name)]
     # What was really loaded outranks what is installed: it may be conda's, or the system's.
@@ -59,21 +87,7 @@ def gpu_libraries(facts: Mapping[str, Any], *, core: bool = True) -> dict[str, l
                 p for p in missing if CORE[part].match(p.name) and p.parent.resolve() in folders
             ]
             paths[part] = sorted({p for path in used for p in _siblings(path, CORE[part])}) + lost
-    parts = {
-        part: [_read(path) for path in files]
-        for part, files in paths.items()
-        if core or part not in CORE
-    }
-    for part in ("cuDNN", "cuBLAS") if core else ():
-        # What is left of a library that is not linked into torch cannot be taken for none.
-        own = [library for library in parts[part] if library.path.is_relative_to(site)]
-        if own and not any(library.counts or library.damage for library in parts[part]):
-            parts[part] = [Library(own[0].path, damage="the parts with its GPU code are missing")]
-    return {
-        part: [library for library in libraries if library.counts or library.damage]
-        for part, libraries in parts.items()
-        if part in CORE or any(library.counts or library.damage for library in libraries)
-    }
+    return paths
 
 
 def _missing_libraries(site: Path) -> list[Path]:
@@ -83,7 +97,7 @@ def _missing_libraries(site: Path) -> list[Path]:
 
 
 def _siblings(library: Path, pattern: re.Pattern[str]) -> Iterator[Path]:
-    """The rest of that release: cuDNN loads most of its parts only when it first needs them."""
+    """Yield the libraries of the same release, since cuDNN loads most only on first use."""
     major = _MAJOR.search(library.name)
     for path in library.parent.glob("*"):
         other = _MAJOR.search(path.name)
@@ -92,7 +106,7 @@ def _siblings(library: Path, pattern: re.Pattern[str]) -> Iterator[Path]:
 
 
 def _walk(root: Path) -> Iterator[tuple[str, Path]]:
-    """Each shared library, with the top-level package that it is in."""
+    """Yield each shared library, with the top-level package that it is in."""
     for folder, subfolders, files in os.walk(root):
         if "pyvenv.cfg" in files or "conda-meta" in subfolders:
             subfolders.clear()
@@ -107,11 +121,11 @@ def _walk(root: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _editable_projects(site: Path) -> Iterator[tuple[str, Path]]:
-    """An editable install leaves its compiled parts in the project's own folder."""
+    """Yield each editable project with its own folder, which holds its compiled parts."""
     for file in site.glob("*.dist-info/direct_url.json"):
         try:
-            origin = shaped_json(file.read_bytes(), {"url": SYSTEM_TEXT, "dir_info": dict})
-            folder = origin["dir_info"].get("editable") and local_path(origin["url"])
+            origin = parse_json(file.read_bytes(), _DirectUrl)
+            folder = local_path(origin["url"]) if origin["dir_info"].get("editable") else None
         except (OSError, ValueError):
             continue
         if folder:

@@ -43,7 +43,7 @@ class Packages:
         self.site = site
         everything = read_site(site)
         self.empty_files = {f.path for package in everything for f in package.files if f.size == 0}
-        """Of two packages that install one file, either may have had the last word."""
+        """The files that any package lists as empty, since two may install the same one."""
         conda = [package for package in everything if package.kind == "conda"]
         conda_files = {(file.path, file.size) for package in conda for file in package.files}
         self.wheels = [
@@ -56,9 +56,9 @@ class Packages:
             and (str(package.listing), size_of(str(package.listing))) not in conda_files
         ]
         self.conda: list[Distribution] = []
-        """Without those that pip has removed or replaced, which conda goes on listing."""
+        """conda's packages, less those that it still lists after pip removed or replaced them."""
         self.conda_names: set[str] = set()
-        """With those that pip has replaced."""
+        """The names of conda's packages, those that pip has replaced included."""
         importable, by_pip = versions_in(site), {wheel.name for wheel in self.wheels}
         for package in conda:
             intact = dict(self._python_packages(package))

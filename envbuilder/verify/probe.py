@@ -6,6 +6,9 @@ that raises an error; the `problem` of such a check tells it from one that does 
 
 The checks run in a child process, which is started again after a crash or a hang, so that either
 becomes the failure of one named check.
+
+The file has two parts. The first holds the essential checks and the verdict, and must work without
+the second, since cloud-init user data has room for no more.
 """
 
 from __future__ import annotations
@@ -32,9 +35,9 @@ from pathlib import Path
 from typing import IO, Any, Callable, Iterator, NoReturn
 
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
-IMPORT, CUDNN, OPEN = "import torch", "load cuDNN", "open GPU"
-PRODUCT, CONVOLUTION, COPY = "matrix product", "convolution float32", "copy between GPUs"
-GPU_ONLY = ("convolution float16", "convolution bfloat16", "runtime compilation", COPY)
+# Decisions rest on a check's id. Its name is only shown.
+OPEN, PRODUCT, CONVOLUTION, INSPECTION = "open", "product", "float32", "inspection"
+GPU_ONLY = ("float16", "bfloat16", "compilation", "copy")
 # Many programs never use these, so an error in one is a warning. Wrong values still fail.
 OPTIONAL = (*GPU_ONLY, "LSTM", "FFT", "DataLoader")
 # The largest error allowed on a GPU, relative to the largest value. A Winograd convolution with
@@ -79,14 +82,6 @@ def import_torch() -> str:
     global torch
     torch = importlib.import_module("torch")
     return f"torch {torch.__version__}"
-
-
-def load_cudnn(facts: dict[str, Any]) -> str:
-    """torch compares the cuDNN that loads with its own here. A convolution does not ask."""
-    if not torch.backends.cudnn.is_available():
-        raise NotApplicableError("this build has no cuDNN")
-    facts["cudnn"] = torch._C._cudnn.getVersionInt()
-    return f"torch accepts version {torch.backends.cudnn.version()}"
 
 
 def find_gpus(kind: str, expected: int, ignored: list[str]) -> str:
@@ -153,9 +148,9 @@ def why_busy(device: str) -> str:
     return ""
 
 
-def attempt(name: str, device: str, run: Callable[[], str]) -> dict[str, Any]:
+def attempt(check_id: str, device: str, run: Callable[[], str]) -> dict[str, Any]:
     """Run one check, and return its result."""
-    result = {"name": name, "device": device, "status": PASSED, "detail": "", "problem": None}
+    result = {"id": check_id, "device": device, "status": PASSED, "detail": "", "problem": None}
     try:
         if ":" in device:  # Else pinned memory, for one, would open GPU 0.
             getattr(torch, device.split(":")[0]).set_device(device)
@@ -166,21 +161,25 @@ def attempt(name: str, device: str, run: Callable[[], str]) -> dict[str, Any]:
         problem, detail = error.problem, str(error)
     except (Exception, SystemExit) as error:
         problem, detail = "error", f"{type(error).__name__}: {error}".strip()
-    busy = problem == "error" and (":" in device or device == "mps") and why_busy(device)
-    if busy:
-        return dict(result, status=SKIPPED, detail=busy, problem="busy")
+    if problem == "error" and (":" in device or device == "mps"):
+        busy = why_busy(device)
+        if busy:
+            return dict(result, status=SKIPPED, detail=busy, problem="busy")
     if len(detail) > 1000:  # A compiler quotes the whole source, and gives the cause last.
         detail = f"{detail[:300]}\n...\n{detail[-700:]}"
-    status = SKIPPED if problem == "error" and name in OPTIONAL else FAILED
+    status = SKIPPED if problem == "error" and check_id in OPTIONAL else FAILED
     return dict(result, status=status, detail=detail, problem=problem)
 
 
 def verdict_of(checks: list[dict[str, Any]]) -> str:
-    """Name the outcome. A GPU's convolution is tried only after its matrix product has run."""
-    convolved = {c["device"] for c in checks if c["name"] == CONVOLUTION and c["status"] == PASSED}
+    """Return the verdict on these results, be they the probe's, an image's or `verify`'s."""
+    passed = [check for check in checks if check["status"] == PASSED]
+    convolved = {check["device"] for check in passed if check["id"] == CONVOLUTION}
     if not convolved or any(check["status"] == FAILED for check in checks):
         return "failed"
-    return "cpu-verified" if convolved == {"cpu"} else "gpu-verified"
+    if convolved != {"cpu"}:
+        return "gpu-verified"
+    return "inspected" if any(check["id"] == INSPECTION for check in passed) else "cpu-verified"
 
 
 def backend_of(device: str) -> str | None:
@@ -235,7 +234,7 @@ def profiler() -> Any:
 
 
 def convolution(device: str, dtype: str) -> str:
-    """Forward and backward, against float64 on the CPU, which takes another code path."""
+    """Compare forward and backward with float64 on the CPU, which takes another code path."""
     require_dtype(device, dtype)
     precision = getattr(torch, dtype)
     tensors = [noise(*s).to(precision) for s in ((4, 16, 24, 24), (32, 16, 3, 3), (4, 32, 24, 24))]
@@ -263,8 +262,67 @@ def convolution(device: str, dtype: str) -> str:
     return f"forward and backward {how}, error {error:.0e}"
 
 
+def matrix_product(device: str) -> str:
+    left, right, bias = noise(96, 64), noise(64, 80), noise(80)
+    expected = (left.double()[:, :, None] * right.double()[None]).sum(1)
+    left, right = left.to(device), right.to(device)
+    compare("the product with a bias", torch.addmm(bias.to(device), left, right), expected + bias)
+    return f"error {compare('the product', left @ right, expected):.0e}"
+
+
+def smoke_test(script: str, source: str | None, device: str) -> str:
+    try:
+        names = runpy.run_path(script, {"device": device, "source": source}, "__smoke__")
+    except NotImplementedError as error:
+        # Only the script's own word skips it. torch raises this too, for a missing kernel.
+        frame = error.__traceback__
+        while frame and frame.tb_next:
+            frame = frame.tb_next
+        if frame and frame.tb_frame.f_code.co_filename == script and is_raise(frame):
+            raise NotApplicableError(str(error)) from error
+        raise
+    return str(names.get("result", "ran"))
+
+
+def is_raise(frame: Any) -> bool:
+    import dis
+
+    return bool(dis.opname[frame.tb_frame.f_code.co_code[frame.tb_lasti]] == "RAISE_VARARGS")
+
+
+# Second part: the other checks, and the processes that run them.
+
+IMPORT, CUDNN, COPY, SMOKE = "import", "cudnn", "copy", "smoke"
+START, BETWEEN = "start", "between"  # Where a process can die outside any check.
+NAMES = {
+    START: "start Python",
+    BETWEEN: "between checks",
+    IMPORT: "import torch",
+    CUDNN: "load cuDNN",
+    OPEN: "open GPU",
+    PRODUCT: "matrix product",
+    **{dtype: f"convolution {dtype}" for dtype in TOLERANCE},
+    "LSTM": "LSTM",
+    "FFT": "FFT",
+    "compilation": "runtime compilation",
+    "nms": "torchvision NMS",
+    "numpy": "NumPy round trip",
+    "DataLoader": "DataLoader",
+    COPY: "copy between GPUs",
+    "extensions": "import extensions",
+}
+
+
+def load_cudnn(facts: dict[str, Any]) -> str:
+    """Have torch compare the cuDNN that loads with its own, which a convolution does not."""
+    if not torch.backends.cudnn.is_available():
+        raise NotApplicableError("this build has no cuDNN")
+    facts["cudnn"] = torch._C._cudnn.getVersionInt()
+    return f"torch accepts version {torch.backends.cudnn.version()}"
+
+
 def recurrent(device: str) -> str:
-    """cuDNN keeps these in a library of their own, which convolutions do not load."""
+    """Run an LSTM, which cuDNN keeps in a library that convolutions do not load."""
     if device != "cpu" and not device.startswith("cuda"):
         raise NotApplicableError("this is a check of cuDNN and MIOpen")
     torch.manual_seed(0)
@@ -272,14 +330,6 @@ def recurrent(device: str) -> str:
     expected, _ = network.double()(steps.double())
     actual, _ = network.float().to(device)(steps.to(device))
     return f"error {compare('the output', actual, expected):.0e}"
-
-
-def matrix_product(device: str) -> str:
-    left, right, bias = noise(96, 64), noise(64, 80), noise(80)
-    expected = (left.double()[:, :, None] * right.double()[None]).sum(1)
-    left, right = left.to(device), right.to(device)
-    compare("the product with a bias", torch.addmm(bias.to(device), left, right), expected + bias)
-    return f"error {compare('the product', left @ right, expected):.0e}"
 
 
 def fft(device: str) -> str:
@@ -298,7 +348,7 @@ def fft(device: str) -> str:
 
 
 def lacks_operator(device: str, error: Exception) -> bool:
-    """MPS and XPU have gained their operators over many releases. CUDA has them all."""
+    """Return whether MPS or XPU has not gained the operator yet. CUDA has them all."""
     unsupported = isinstance(error, NotImplementedError) or "support" in str(error)
     return device.startswith(("mps", "xpu")) and unsupported
 
@@ -395,8 +445,9 @@ def import_modules(names: list[str]) -> str:
     return ", ".join(names)
 
 
-def keep_bytecode_inside() -> None:
-    """A checkout stays as it is, and the environment still keeps what is compiled of it."""
+def import_from(checkout: str) -> None:
+    """Put a checkout on the path, and from now on write bytecode only inside the environment."""
+    sys.path.insert(0, checkout)
     loader: Any = importlib.machinery.SourceFileLoader
     write, inside = loader.set_data, sysconfig.get_path("platlib")
     loader.set_data = lambda self, path, *rest, **named: (
@@ -404,41 +455,18 @@ def keep_bytecode_inside() -> None:
     )
 
 
-def smoke_test(script: str, source: str | None, device: str) -> str:
-    if source:
-        keep_bytecode_inside()
-        sys.path.insert(0, source)
-    try:
-        names = runpy.run_path(script, {"device": device, "source": source}, "__smoke__")
-    except NotImplementedError as error:
-        # Only the script's own word skips it. torch raises this too, for a missing kernel.
-        frame = error.__traceback__
-        while frame and frame.tb_next:
-            frame = frame.tb_next
-        if frame and frame.tb_frame.f_code.co_filename == script and is_raise(frame):
-            raise NotApplicableError(str(error)) from error
-        raise
-    return str(names.get("result", "ran"))
-
-
-def is_raise(frame: Any) -> bool:
-    import dis
-
-    return bool(dis.opname[frame.tb_frame.f_code.co_code[frame.tb_lasti]] == "RAISE_VARARGS")
-
-
 def device_checks(device: str) -> dict[str, Callable[[], str]]:
     checks: dict[str, Callable[[], str]] = {
         PRODUCT: partial(matrix_product, device),
-        **{f"convolution {dtype}": partial(convolution, device, dtype) for dtype in TOLERANCE},
+        **{dtype: partial(convolution, device, dtype) for dtype in TOLERANCE},
         "LSTM": partial(recurrent, device),
         "FFT": partial(fft, device),
-        "runtime compilation": partial(runtime_compilation, device),
-        "torchvision NMS": partial(nms, device),
-        "NumPy round trip": partial(numpy_round_trip, device),
+        "compilation": partial(runtime_compilation, device),
+        "nms": partial(nms, device),
+        "numpy": partial(numpy_round_trip, device),
         "DataLoader": partial(data_loader, device),
     }
-    return {name: run for name, run in checks.items() if device != "cpu" or name not in GPU_ONLY}
+    return {key: run for key, run in checks.items() if device != "cpu" or key not in GPU_ONLY}
 
 
 def loaded_libraries() -> list[str]:
@@ -451,11 +479,10 @@ def loaded_libraries() -> list[str]:
         kernel.K32EnumProcessModules(
             ctypes.c_void_p(-1), handles, ctypes.sizeof(handles), ctypes.byref(size)
         )
-        paths = [
-            name.value
-            for handle in handles
-            if handle and kernel.GetModuleFileNameW(ctypes.c_void_p(handle), name, len(name))
-        ]
+        paths = []
+        for handle in filter(None, handles):
+            if kernel.GetModuleFileNameW(ctypes.c_void_p(handle), name, len(name)):
+                paths.append(name.value)
     else:
         maps = Path("/proc/self/maps")
         text = os.fsdecode(maps.read_bytes()) if maps.exists() else ""
@@ -464,7 +491,7 @@ def loaded_libraries() -> list[str]:
 
 
 def torch_facts() -> dict[str, Any]:
-    inputs_by_target: dict[str, Callable[[], Any]] = {
+    getters: dict[str, Callable[[], Any]] = {
         "torch": lambda: str(torch.__version__),
         "torch_folder": lambda: str(Path(torch.__file__).parent),
         "cuda": lambda: torch.version.cuda,
@@ -472,20 +499,20 @@ def torch_facts() -> dict[str, Any]:
         "targets": lambda: torch._C._cuda_getArchFlags().split(),
     }
     facts = {}
-    for name, ask in inputs_by_target.items():
-        with contextlib.suppress(Exception):  # Not every build can answer every question.
-            facts[name] = ask()
+    for name, getter in getters.items():
+        with contextlib.suppress(Exception):  # Not every build has every fact.
+            facts[name] = getter()
     return facts
 
 
 class Worker:
-    """Runs the checks that have no result yet, and reports each before and after."""
+    """A process that runs the checks that have no result yet, and reports on each."""
 
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.done: dict[tuple[str, str], dict[str, Any]] = {
-            (name, device): {"status": status, "problem": problem}
-            for name, device, status, problem in json.loads(options.worker)
+            (check_id, device): {"status": status, "problem": problem}
+            for check_id, device, status, problem in json.loads(options.worker)
         }
         # Anything that a library prints goes to standard error, and so stays out of the reports.
         self.channel = os.fdopen(os.dup(1), "w")
@@ -499,18 +526,19 @@ class Worker:
         self.send(facts={"libraries": loaded_libraries()}, again=True, **message)
         os._exit(0)
 
-    def check(self, name: str, device: str, run: Callable[[], str]) -> dict[str, Any]:
+    def check(self, check_id: str, device: str, run: Callable[[], str]) -> dict[str, Any]:
         """Return a check's result, and run it first unless an earlier process did."""
-        if (name, device) in self.done and name != IMPORT:
-            return self.done[name, device]
-        self.send(start=[name, device])
-        result = attempt(name, device, run)
+        if (check_id, device) in self.done and check_id != IMPORT:
+            return self.done[check_id, device]
+        self.send(start=[check_id, device])
+        result = attempt(check_id, device, run)
         self.send(result=result)
         # After an error in a kernel every later call can fail too, so go on in a fresh process.
-        if name == OPEN:
+        if check_id == OPEN:
             spoilt = result["status"] == FAILED and ":" in device
         else:
-            spoilt = result["problem"] in ("error", "busy") and device != "cpu" and name != CUDNN
+            used_gpu = device != "cpu" and check_id != CUDNN
+            spoilt = used_gpu and result["problem"] in ("error", "busy")
         if spoilt:
             self.start_again()
         return result
@@ -525,7 +553,7 @@ class Worker:
             return
         facts = torch_facts()
         self.send(facts=facts)
-        if not any(name == CUDNN for name, _ in self.done):
+        if not any(check_id == CUDNN for check_id, _ in self.done):
             self.check(CUDNN, options.device, partial(load_cudnn, facts))
             self.send(facts=facts)
         if options.device == "cpu":
@@ -536,10 +564,12 @@ class Worker:
         if not devices:  # In a process that cannot see the GPUs, so that nothing trips on them.
             self.start_again(device="cpu")
         if options.module:
-            self.check("import extensions", "cpu", partial(import_modules, options.module))
+            self.check("extensions", "cpu", partial(import_modules, options.module))
         if options.smoke:
+            if options.source:
+                import_from(options.source)
             smoke = partial(smoke_test, options.smoke, options.source, devices[0])
-            self.check(options.smoke_name, devices[0], smoke)
+            self.check(SMOKE, devices[0], smoke)
         self.send(facts={"libraries": loaded_libraries()})
 
     def check_gpus(self) -> list[str]:
@@ -560,8 +590,8 @@ class Worker:
         return gpus
 
     def check_device(self, device: str) -> None:
-        for name, run in device_checks(device).items():
-            self.check(name, device, run)
+        for check_id, run in device_checks(device).items():
+            self.check(check_id, device, run)
 
 
 def read_lines(stream: IO[bytes], lines: queue.Queue[bytes | None]) -> None:
@@ -571,7 +601,7 @@ def read_lines(stream: IO[bytes], lines: queue.Queue[bytes | None]) -> None:
 
 
 def messages(child: Any, time_limit: float) -> Iterator[dict[str, Any]]:
-    """Until the child ends. Its own children may outlive it and hold the pipe open."""
+    """Yield the child's messages until it ends. Its own children may hold the pipe open."""
     lines: queue.Queue[bytes | None] = queue.Queue()
     threading.Thread(target=read_lines, args=(child.stdout, lines), daemon=True).start()
     silence = 0.0
@@ -611,25 +641,30 @@ def supervise(options: argparse.Namespace) -> dict[str, Any]:
         pass
     checks = list(results.values())
     blame_hardware(checks)
-    if not any(check["name"] == CONVOLUTION and check["device"] != "cpu" for check in checks):
+    if not any(check["id"] == CONVOLUTION and check["device"] != "cpu" for check in checks):
         why = "no GPU is in use" if kind == "cpu" else "the GPU could not be opened"
         if {c["problem"] for c in checks if c["problem"] and c["device"] != "cpu"} == {"busy"}:
             why = "no GPU is free"
             if kind != "mps":
                 results[OPEN, kind].update(status=SKIPPED, detail=why)
         skipped = {"device": "gpu", "status": SKIPPED, "detail": why, "problem": None}
-        checks += [{"name": name, **skipped} for name in (CONVOLUTION, *GPU_ONLY)]
+        checks += [{"id": check_id, **skipped} for check_id in (CONVOLUTION, *GPU_ONLY)]
+    checks = [{"name": name_of(check["id"], options), **check} for check in checks]
     return {"schema": 1, "verdict": verdict_of(checks), "checks": checks, "facts": facts}
+
+
+def name_of(check_id: str, options: argparse.Namespace) -> str:
+    return str(options.smoke_name) if check_id == SMOKE else NAMES[check_id]
 
 
 def blame_hardware(checks: list[dict[str, Any]]) -> None:
     """Mark as the machine's a failed copy, and a failure that a GPU's twin does not share."""
     passed = [check for check in checks if check["status"] == PASSED]
-    models = {check["device"]: check["detail"] for check in passed if check["name"] == OPEN}
-    proven = {(c["name"], models[c["device"]]) for c in passed if c["device"] in models}
+    models = {check["device"]: check["detail"] for check in passed if check["id"] == OPEN}
+    proven = {(c["id"], models[c["device"]]) for c in passed if c["device"] in models}
     for check in checks:
-        twin_passed = (check["name"], models.get(check["device"])) in proven
-        if check["status"] == FAILED and (twin_passed or check["name"] == COPY):
+        twin_passed = (check["id"], models.get(check["device"])) in proven
+        if check["status"] == FAILED and (twin_passed or check["id"] == COPY):
             check["problem"] = "machine"
 
 
@@ -640,25 +675,19 @@ def run_worker(
 ) -> bool:
     """Add one worker's results, and say whether another is needed."""
     done = json.dumps([[*key, r["status"], r["problem"]] for key, r in results.items()])
-    command = [
-        sys.executable,
-        __file__,
-        *sys.argv[1:],
-        "--device",
-        options.device,
-        "--worker",
-        done,
-    ]
-    running: tuple[str, str] | None = ("start Python", "cpu")
+    command = [sys.executable, __file__, *sys.argv[1:]]
+    command += ["--device", options.device, "--worker", done]
+    check_id, device = START, "cpu"
     with tempfile.TemporaryFile() as log:
         child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)
         try:
             for message in messages(child, options.time_limit):
                 if "start" in message:
-                    running = message["start"][0], message["start"][1]
-                    print(f"{running[0]} on {running[1]}", file=sys.stderr, flush=True)
-                elif "result" in message and running:
-                    results[running], running = message["result"], ("between checks", "cpu")
+                    check_id, device = message["start"]
+                    print(f"{name_of(check_id, options)} on {device}", file=sys.stderr, flush=True)
+                elif "result" in message:
+                    results[check_id, device] = message["result"]
+                    check_id, device = BETWEEN, "cpu"
                 facts.update(message.get("facts", {}))
                 options.device = message.get("device", options.device)
                 if "finished" in message or "again" in message:
@@ -671,15 +700,13 @@ def run_worker(
             # An exclusive GPU is free only once it has gone. One stuck in the driver never goes.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(10)
-    assert running
-    name, device = running
     outcome = {"status": FAILED, "detail": fate, "problem": problem}
-    results[running] = {"name": name, "device": device, **outcome}
-    return name not in ("start Python", "between checks", IMPORT)
+    results[check_id, device] = {"id": check_id, "device": device, **outcome}
+    return check_id not in (START, BETWEEN, IMPORT)
 
 
 def default_device() -> str:
-    """From the hardware and not from torch, so that a GPU which torch cannot use is a failure."""
+    """Choose by the hardware and not by torch, so that a GPU which torch cannot use fails."""
     if sys.platform == "darwin":
         return "mps" if os.uname().machine == "arm64" else "cpu"
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):

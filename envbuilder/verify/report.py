@@ -1,20 +1,23 @@
 """The outcome of verification."""
 
+import contextlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, TypedDict, get_args
+from typing import Annotated, Any, Literal, TypedDict, cast
 
-from envbuilder.util.shapes import DOTTED, SYSTEM_TEXT, Either, fits, shaped
-from envbuilder.verify.probe import CONVOLUTION, OPEN
+import msgspec
+
+from envbuilder.util.schema import Dotted, SystemText, matching
+from envbuilder.verify.probe import CONVOLUTION, OPEN, verdict_of
 
 Status = Literal["passed", "failed", "skipped"]
 Verdict = Literal["gpu-verified", "inspected", "cpu-verified", "failed"]
 Problem = Literal["busy", "machine", "wrong", "crash", "hang", "error"]
 
-DRIVER = "GPU driver"
-"""The name of the check that fails when detection finds the driver broken."""
+DRIVER = "driver"
+"""The id of the check that fails when detection finds the driver broken."""
 # What CUDA and torch say when the machine is at fault, whatever is installed.
 _MACHINE_ERROR = re.compile(
     r"out of memory|ALLOC_FAILED|Found no NVIDIA driver|No CUDA GPUs|no CUDA-capable device"
@@ -22,39 +25,32 @@ _MACHINE_ERROR = re.compile(
     re.IGNORECASE,
 )
 
-_CHECK = {
-    "name": str,
-    "device": str,
-    "status": re.compile("|".join(get_args(Status))),
-    "detail": str,
-    "problem?": Either(None, re.compile("|".join(get_args(Problem)))),
-}
-_PROBED = {
-    "verdict": re.compile("|".join(get_args(Verdict))),
-    "checks": [_CHECK],
-    "facts": {"site_packages": SYSTEM_TEXT},
-}
+_REPORT_START = re.compile(r'\{\s*"schema":')
 # A torch that was built by hand can say anything of itself. What makes no sense is left out.
-_FACTS = {
-    "python": DOTTED,
-    "torch": re.compile(r"[\w.+!-]{1,200}", re.ASCII),
-    "torch_folder": SYSTEM_TEXT,
-    "cuda": Either(None, re.compile(r"\d{1,2}\.\d(\..*)?", re.ASCII)),
-    "hip": Either(None, re.compile(r"\d{1,3}\.\d{1,3}(\..*)?", re.ASCII)),
+_FACT_TYPES: dict[str, Any] = {
+    "site_packages": SystemText,
+    "python": Dotted,
+    "torch": Annotated[str, matching(r"(?a:[\w.+!-]{1,200})")],
+    "torch_folder": SystemText,
+    "cuda": Annotated[str, matching(r"[0-9]{1,2}\.[0-9](\..*)?")] | None,
+    "hip": Annotated[str, matching(r"[0-9]{1,3}\.[0-9]{1,3}(\..*)?")] | None,
     "cudnn": int,
-    "targets": [re.compile(r"sm_[1-9]\d\d?[af]?|(?!sm_).*", re.ASCII)],
-    "libraries": [SYSTEM_TEXT],
+    "targets": list[Annotated[str, matching(r"sm_[1-9][0-9]{1,2}[af]?|(?!sm_).*")]],
+    "libraries": list[SystemText],
 }
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
+    """For people to read. Decisions rest on `id`."""
     device: str
     status: Status
     detail: str
     problem: Problem | None = None
     """What went wrong. A skipped check that has a problem is a warning."""
+    id: str = ""
+    """Which check this is: one of the ids in probe.py, or `DRIVER`. Others may have none."""
 
     @property
     def is_warning(self) -> bool:
@@ -64,6 +60,17 @@ class Check:
     def on_gpu(self) -> bool:
         """Whether it ran on a GPU, and not on the CPU or by inspection."""
         return self.device.startswith(("cuda", "xpu", "mps"))
+
+
+def verdict_on(checks: Sequence[Check]) -> Verdict:
+    """Return the verdict by the probe's rule, which images use too."""
+    return cast(Verdict, verdict_of([asdict(check) for check in checks]))
+
+
+class _ProbeOutput(msgspec.Struct):
+    verdict: Verdict
+    checks: tuple[Check, ...]
+    facts: dict[str, Any]
 
 
 class ReportDocument(TypedDict, total=False):
@@ -90,16 +97,18 @@ class Report:
     @classmethod
     def from_output(cls, text: str) -> "Report":
         """Read the probe's report. An environment's hooks may print before it and after it."""
-        document, _ = json.JSONDecoder().raw_decode(text, text.index('{\n  "schema"'))
-        shaped(document, _PROBED)
-        checks = tuple(
-            Check(c["name"], c["device"], c["status"], c["detail"], c.get("problem"))
-            for c in document["checks"]
-        )
-        facts = {
-            k: v for k, v in document["facts"].items() if k not in _FACTS or fits(v, _FACTS[k])
-        }
-        return cls(document["verdict"], checks, facts)
+        start = _REPORT_START.search(text)
+        if not start:
+            raise ValueError("the probe printed no report")
+        document, _ = json.JSONDecoder().raw_decode(text, start.start())
+        output = msgspec.convert(document, _ProbeOutput)
+        facts = {}
+        for name, kind in _FACT_TYPES.items():
+            with contextlib.suppress(KeyError, ValueError):
+                facts[name] = msgspec.convert(output.facts[name], kind)
+        if "site_packages" not in facts:
+            raise ValueError("the report does not name site-packages")
+        return cls(output.verdict, output.checks, facts)
 
     @property
     def failures(self) -> list[Check]:
@@ -113,12 +122,12 @@ class Report:
     @property
     def reached_gpu(self) -> bool:
         """Whether the driver let torch open a GPU, or said that one is busy."""
-        opened = (c for c in self.checks if c.on_gpu and c.name in (OPEN, CONVOLUTION))
+        opened = (c for c in self.checks if c.on_gpu and c.id in (OPEN, CONVOLUTION))
         return any(check.status == "passed" or check.problem == "busy" for check in opened)
 
     @property
     def convolved_on_gpu(self) -> bool:
-        return any(c.name == CONVOLUTION and c.on_gpu and c.status == "passed" for c in self.checks)
+        return any(c.id == CONVOLUTION and c.on_gpu and c.status == "passed" for c in self.checks)
 
     @property
     def found_no_free_gpu(self) -> bool:
@@ -132,11 +141,11 @@ class Report:
         return bool(self.failures) and all(map(self._blames_machine, self.failures))
 
     def _blames_machine(self, failure: Check) -> bool:
-        if failure.name == DRIVER or failure.problem == "machine":
+        if failure.id == DRIVER or failure.problem == "machine":
             return True
         if not failure.on_gpu:
             return False
-        driver_is_broken = any(check.name == DRIVER for check in self.failures)
+        driver_is_broken = any(check.id == DRIVER for check in self.failures)
         return driver_is_broken or bool(_MACHINE_ERROR.search(failure.detail))
 
     @property
@@ -145,11 +154,11 @@ class Report:
         if not self.failures:
             return None
         first = self.failures[0]
-        if first.name == DRIVER:
+        if first.id == DRIVER:
             return "Mend the driver, then run `envbuild verify`."
         if self.machine_at_fault:
             return "The machine is at fault, not the environment. Mend it, then verify again."
-        if first.name == OPEN:
+        if first.id == OPEN:
             return (
                 "There is a GPU, and torch cannot use it. `envbuild detect` shows the driver, and "
                 "`envbuild plan` the build that fits it."
@@ -159,10 +168,13 @@ class Report:
         return "The first failed check above is the place to start."
 
     def to_json(self) -> ReportDocument:
+        checks = [asdict(check) for check in self.checks]
+        for check in checks:
+            del check["id"]
         return {
             "schema": 1,
             "verdict": self.verdict,
-            "checks": [asdict(check) for check in self.checks],
+            "checks": checks,
             "torch": self.facts.get("torch"),
             "python": self.facts.get("python"),
             "libraries": self.facts.get("libraries", []),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from envbuilder.catalog.model import Build
 from envbuilder.plan.model import Candidate, Plan
-from envbuilder.verify.limits import has_limit, shows_limit
+from envbuilder.verify.inspection import has_limit, shows_limit
 from envbuilder.verify.report import Check, Report
 
 _DRIVER_TOO_OLD = re.compile(

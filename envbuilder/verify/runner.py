@@ -23,7 +23,7 @@ class ProbeJob:
 
     python: Path
     variables: Mapping[str, str] = field(default_factory=dict)
-    """Those that its activation sets."""
+    """The variables that its activation sets."""
     modules: tuple[str, ...] = ()
     smoke: Smoke | None = None
     source: Path | None = None
@@ -33,7 +33,7 @@ class ProbeJob:
 def run_probe(
     job: ProbeJob, device: str, gpus: int, progress: Progress, ignored: Sequence[str] = ()
 ) -> Report:
-    """The library path and GPU variables stay as the user has them: they are part of the truth."""
+    """Run the probe, with the library path and the GPU variables as the user has them."""
     options = [f"--device={device}", f"--gpus={gpus}", f"--time-limit={job.time_limit}"]
     options += [f"--module={module}" for module in job.modules]
     options += [f"--ignore={gfx}" for gfx in ignored]

@@ -10,12 +10,19 @@ from envbuilder.machine.model import Access, Gpu, Machine
 from envbuilder.machine.visibility import amd_order
 from envbuilder.plan import rules
 from envbuilder.util.progress import Progress
-from envbuilder.verify.inspection import inspect, inspect_packages, inspect_system, installed_build
+from envbuilder.verify.defect import Defect
+from envbuilder.verify.inspection import (
+    has_limit,
+    inspect,
+    inspect_packages,
+    inspect_system,
+    installed_build,
+    shows_limit,
+)
 from envbuilder.verify.integrity import check_integrity
 from envbuilder.verify.libraries import gpu_libraries
-from envbuilder.verify.limits import has_limit, shows_limit
 from envbuilder.verify.probe import CONVOLUTION, OPEN, PRODUCT
-from envbuilder.verify.report import DRIVER, Check, Report, Verdict
+from envbuilder.verify.report import DRIVER, Check, Report, verdict_on
 from envbuilder.verify.runner import ProbeJob, run_probe
 
 _DEVICES = {"nvidia": "cuda", "amd": "cuda", "apple": "mps", "intel": "xpu"}
@@ -64,11 +71,11 @@ def run_verification(
         if here.nvml_silent and report.reached_gpu:
             notes += (f"CUDA works, although detection says: {' '.join(here.problems)}",)
         else:
-            checks = (Check(DRIVER, "gpu", "failed", " ".join(here.problems), "machine"), *checks)
+            detail = " ".join(here.problems)
+            checks = (Check("GPU driver", "gpu", "failed", detail, "machine", DRIVER), *checks)
     elif wanted and not described and not runnable:
         notes += here.problems
-    report = replace(report, checks=checks, notes=notes)
-    return replace(report, verdict=_verdict(report, inspected))
+    return Report(verdict_on(checks), checks, report.facts, notes)
 
 
 def _run_on_gpus(
@@ -83,12 +90,11 @@ def _run_on_gpus(
 
     checks, notes = list(report.checks), list(report.notes)
     for check in inspect_packages(report.facts, gpus, here.platform, catalog):
-        package = check.name.removesuffix(" code")
-        if check.status != "failed":
+        if not isinstance(check, Defect):
             checks.append(check)
-        elif package not in job.modules:  # The project may never use that package's code.
+        elif check.part not in job.modules:  # The project may never use that package's code.
             notes.append(f"{check.detail}.")
-        elif _runs_through_ptx(package, Capability.parse(check.device), report, here, catalog):
+        elif _runs_through_ptx(check.part, Capability.parse(check.device), report, here, catalog):
             notes.append(f"{check.detail}. The driver compiles its PTX on first use.")
         else:
             checks.append(check)
@@ -96,7 +102,7 @@ def _run_on_gpus(
 
 
 def _unused_amd_gpus(here: Machine, used: Sequence[Gpu]) -> list[str]:
-    """Name them by index where possible: HSA_OVERRIDE_GFX_VERSION gives all the same target."""
+    """Name the GPUs to ignore, by index if possible: an override gives all the same target."""
     gpus = [gpu for gpu in here.gpus if gpu.vendor == "amd"]
     order = amd_order(len(gpus), os.environ)
     if order is None:
@@ -110,20 +116,18 @@ def _excuse_limits(report: Report, here: Machine, gpus: Sequence[Gpu], catalog: 
     met = [check for check in report.checks if shows_limit(check)]
     if not met or not build or not has_limit(build, gpus, catalog):
         return report
-    checks = tuple(
-        replace(check, status="skipped", problem="error")
-        if check in met and check.name not in _ESSENTIAL
-        else check
-        for check in report.checks
-    )
+    checks = []
+    for check in report.checks:
+        is_excused = check in met and check.id not in _ESSENTIAL
+        checks.append(replace(check, status="skipped", problem="error") if is_excused else check)
     note = f"torch {build} is known to have this limit here; `envbuild plan` says more."
-    return replace(report, checks=checks, notes=(note,))
+    return replace(report, checks=tuple(checks), notes=(note,))
 
 
 def _runs_through_ptx(
     package: str, gpu: Capability, report: Report, here: Machine, catalog: Catalog
 ) -> bool:
-    """Whether the package has PTX for this GPU, and the driver is new enough to compile it."""
+    """Return whether the package has PTX for this GPU that the driver is able to compile."""
     build = installed_build(report.facts, here.platform)
     if not build or not rules.runs_natively(build, here, here.gpus[0], catalog):
         return False
@@ -155,13 +159,3 @@ def _is_here(
     if driver and here.driver and catalog.branch(driver) != catalog.branch(here.driver):
         return False
     return any((other.vendor, other.target) == (gpu.vendor, gpu.target) for other in local)
-
-
-def _verdict(report: Report, inspected: Sequence[Check]) -> Verdict:
-    if report.failures:
-        return "failed"
-    if report.convolved_on_gpu:
-        return "gpu-verified"
-    if any(check.status == "passed" for check in inspected) and report.verdict == "cpu-verified":
-        return "inspected"
-    return report.verdict

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from envbuilder.cli import run
+from envbuilder.image.userdata import PROBE_DIVIDER
 from envbuilder.machine.host import this_platform
 from envbuilder.verify import runner
 from tests.image.channel import publish_python
@@ -21,6 +22,7 @@ from tests.support.wheels import sdist, wheel
 pytestmark = pytest.mark.slow
 
 HOSTILE = 'it\'s "$(touch ran)" `touch ran` ${HOME} %h \\'
+FIRST_PART = runner.PROBE.read_text().partition(PROBE_DIVIDER)[0]
 
 
 @pytest.fixture
@@ -38,7 +40,8 @@ def make(server, machine, tmp_path, monkeypatch, capsys):
     def command(
         *flags, pip=("app",), probe=ROOT / "tests/support/tiny_probe.py", target="--gpu=t4"
     ):
-        monkeypatch.setattr(runner, "PROBE", probe)
+        (tmp_path / "probe.py").write_text(FIRST_PART + probe.read_text())
+        monkeypatch.setattr(runner, "PROBE", tmp_path / "probe.py")
         declared = {"dependencies": ["pytorch", {"pip": pip}], "variables": {"NOTE": HOSTILE}}
         (project / "environment.yml").write_text(json.dumps(declared))
         choice = (target, "--torch=2.14.1", "--python", PYTHON, "--backend=venv")
@@ -87,11 +90,9 @@ def test_the_bootstrap_builds_checks_and_guards_an_environment_twice(make, machi
 
 
 @pytest.fixture
-def tiny_checks(tmp_path):
-    """The real probe, with checks that the tiny torch can run."""
-    replacements = Path(__file__).with_name("tiny_checks.py")
-    (probe := tmp_path / "probe.py").write_text(runner.PROBE.read_text() + replacements.read_text())
-    return probe
+def tiny_checks():
+    """Checks that the tiny torch can run, to replace those of the real probe."""
+    return Path(__file__).with_name("tiny_checks.py")
 
 
 def test_the_user_data_unpacks_runs_and_reports_a_failing_gpu(make, machine, server, tiny_checks):

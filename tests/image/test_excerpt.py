@@ -1,11 +1,14 @@
 """The cuts that make scripts fit in user data."""
 
 import ast
+import builtins
+import re
+import symtable
 
 import pytest
 
-from envbuilder.image.excerpt import compact, excerpt
 from envbuilder.image.model import TARGET
+from envbuilder.image.userdata import PROBE_DIVIDER, compact
 from envbuilder.verify.runner import PROBE
 
 
@@ -40,7 +43,19 @@ def test_a_compacted_script_means_the_same(script):
     assert len(compact(source)) < 0.9 * len(source)
 
 
-def test_an_excerpt_has_only_what_its_functions_use():
-    source = "import os\nimport a.b\nimport a.c\nX = a.b.x\ndef f(): return X\ndef g(): os\n"
+def global_names(scope):
+    yield from (symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global())
+    for child in scope.get_children():
+        yield from global_names(child)
 
-    assert excerpt(source, ["f"]) == "import a.b\nimport a.c\nX = a.b.x\ndef f(): return X\n"
+
+def test_the_probes_first_part_has_all_that_it_and_the_short_probe_use():
+    first_part, _ = PROBE.read_text().split(PROBE_DIVIDER)
+    used = set(global_names(symtable.symtable(first_part, "checks.py", "exec")))
+    used.update(re.findall(r"\bprobe\.(\w+)", (TARGET / "short_probe.py").read_text()))
+    defined = {}
+
+    exec(compact(first_part), defined)
+
+    assert {"convolution", "why_busy", "verdict_of"} <= used
+    assert used - defined.keys() - vars(builtins).keys() == set()

@@ -10,7 +10,6 @@ from dataclasses import replace
 import pytest
 
 from envbuilder.image.contents import assemble
-from envbuilder.image.excerpt import excerpt
 from envbuilder.image.formats import FORMATS, all_files
 from envbuilder.image.model import ImageOptions, safe_name
 from envbuilder.image.userdata import AWS_LIMIT
@@ -157,14 +156,6 @@ def test_user_data_that_is_too_large_is_downloaded_and_checked(image, plan, mach
     assert "FAILED" in machine.run(shell, script, expect=1).stdout
 
 
-def test_an_excerpt_keeps_what_is_used_and_no_more():
-    kept = "import functools\nA, B = 1, 2\n@functools.cache\ndef used():\n    return B  # Two.\n"
-    wanted = "def wanted():\n    return used()\n"
-    assert (
-        excerpt(f"{kept}C = 3\n{wanted}def other():\n    return C\n", ["wanted"]) == kept + wanted
-    )
-
-
 @pytest.mark.parametrize(
     ("files", "verdict", "said"),
     [
@@ -178,7 +169,8 @@ def test_inspection_at_build_time(image, plan, tmp_path, files, verdict, said):
     (tmp_path / "site/torch/lib").mkdir(parents=True)
     for name, counts in files.items():
         (tmp_path / "site/torch/lib" / name).write_bytes(libraries.elf(counts) if counts else b"")
-    report = {"checks": [], "facts": {"site_packages": str(tmp_path / "site")}}
+    convolved = {"id": "float32", "device": "cpu", "status": "passed"}
+    report = {"checks": [convolved], "facts": {"site_packages": str(tmp_path / "site")}}
 
     runpy.run_path(str(image(plan("t4")) / "inspection/run.py"))["inspect"](report)
 

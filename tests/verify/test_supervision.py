@@ -10,6 +10,7 @@ from unittest.mock import MagicMock, Mock
 
 import pytest
 
+from envbuilder.project.model import Smoke
 from envbuilder.util.progress import Progress
 from envbuilder.verify import probe as checks
 from envbuilder.verify.runner import PROBE, ProbeJob, run_probe
@@ -58,6 +59,12 @@ def test_leaving_with_status_zero_is_no_pass(probe):
     assert probe("import os; os._exit(0)") == {"import torch": "crashed (exit status 0)"}
 
 
+def test_a_smoke_test_named_like_an_optional_check_still_runs_and_fails(probe):
+    failures = probe("", smoke=Smoke("FFT", "raise OSError('no data')"))
+
+    assert failures["FFT"] == "OSError: no data"
+
+
 def test_something_that_is_not_a_python():
     report = run_probe(ProbeJob(Path(shutil.which("true"))), "cpu", 0, Progress())
 
@@ -95,7 +102,7 @@ def test_an_apple_gpu_that_cannot_allocate_is_skipped(monkeypatch):
     torch.empty.side_effect = RuntimeError("MPS backend out of memory (MPS allocated: 0 bytes)")
     monkeypatch.setattr(checks, "torch", torch)
 
-    result = checks.attempt("open GPU", "mps", lambda: checks.open_gpu("mps"))
+    result = checks.attempt(checks.OPEN, "mps", lambda: checks.open_gpu("mps"))
 
     assert (result["status"], result["problem"]) == ("skipped", "busy")
 

@@ -1,4 +1,4 @@
-"""What `verify_subject` and the retry make of a probe's report."""
+"""What `run_verification` and the retry make of a probe's report."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from envbuilder.machine.describe import Description
 from envbuilder.machine.reading import MISMATCH, Reading
 from envbuilder.plan.model import wanted_gpus
 from envbuilder.util.progress import Progress
-from envbuilder.verify import verdict
+from envbuilder.verify import probe, verdict
 from envbuilder.verify.report import Check, Report
 from envbuilder.verify.retry import next_candidate
 from envbuilder.verify.runner import ProbeJob
@@ -18,12 +18,13 @@ from tests.machine.system import NO_LIBRARY, RTX_4090
 from tests.support.libraries import elf
 
 NVRTC = "RuntimeError: nvrtc: error: invalid value for --gpu-architecture (-arch)"
-CONVOLVED = Check("convolution float32", "cuda:0", "passed", "through cuDNN")
+CONVOLVED = Check("convolution float32", "cuda:0", "passed", "through cuDNN", id=probe.CONVOLUTION)
 SLOW = Reading("nvml", problems=("No answer.",), broken=True, timed_out=True)
 
 
 def failed(name, detail, problem="error", device="cuda:0"):
-    return Check(name, device, "failed", detail, problem)
+    ids = {shown: check_id for check_id, shown in probe.NAMES.items()}
+    return Check(name, device, "failed", detail, problem, ids.get(name, probe.SMOKE))
 
 
 @pytest.fixture

@@ -12,22 +12,25 @@ HERE = Path(__file__).resolve().parent
 
 
 def inspect(report: dict[str, Any]) -> None:
-    """Add to the report of a probe that passed on the CPU."""
-    checks = [
-        {"name": name, "device": target, "status": "passed" if passed else "failed", "detail": text}
-        for name, target, passed, text in judge(Path(report["facts"]["site_packages"]))
-    ]
-    report["checks"] += [dict(check, problem=None) for check in checks]
-    report["verdict"] = "failed" if any(c["status"] == "failed" for c in checks) else "inspected"
+    """Add the checks to the report of a probe that passed on the CPU, and renew its verdict."""
+    probe = runpy.run_path(str(HERE.parent / "check" / "probe.py"))
+    for name, target, passed, detail in judge(Path(report["facts"]["site_packages"])):
+        check = {"name": name, "id": probe["INSPECTION"], "device": target}
+        status = "passed" if passed else "failed"
+        report["checks"].append(dict(check, status=status, detail=detail, problem=None))
+    report["verdict"] = probe["verdict_of"](report["checks"])
 
 
 def judge(site: Path) -> Iterator[tuple[str, str, bool, str]]:
+    """Yield each check's name and GPU target, whether it passed, and its detail."""
     settings = json.loads((HERE / "settings.json").read_bytes())
     code = runpy.run_path(str(HERE / "gpucode.py"))
     paths = sorted(path for top in ("torch", "nvidia") for path in site.glob(f"{top}/**/*.so*"))
     for part, pattern in settings["libraries"].items():
         name, served = f"{part} code", {}
-        for path in (path for path in paths if re.match(pattern, path.name)):
+        for path in paths:
+            if not re.match(pattern, path.name):
+                continue
             try:
                 counts = code["count_code"](path)
                 if counts:
@@ -35,9 +38,14 @@ def judge(site: Path) -> Iterator[tuple[str, str, bool, str]]:
             except code["DamagedLibraryError"] as error:
                 yield name, "gpu", False, f"{path} is damaged: {error}"
         # An old torch has cuDNN and cuBLAS linked in, and their code is counted with its own.
-        for target in settings["targets"] if served or part == "torch" else ():
+        if not served and part != "torch":
+            continue
+        for target in settings["targets"]:
             gpu = code["Capability"].parse(target)
-            lacking = [f for f in served if not any(code["runs_on"](t, gpu) for t in served[f])]
+            lacking = []
+            for file, targets in served.items():
+                if not any(code["runs_on"](built, gpu) for built in targets):
+                    lacking.append(file)
             if lacking or not served:
                 yield name, target, False, f"{', '.join(lacking) or part} has no code for {target}"
             else:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -21,8 +22,10 @@ def main(stage: str, destination: str) -> int:
         variables = {k: v.replace("{scratch}", scratch) for k, v in settings["variables"].items()}
         env = {**os.environ, "HOME": scratch, **variables}
         probe = subprocess.run(command, stdout=subprocess.PIPE, cwd=scratch, env=env)
+    # The environment's hooks may print before the report.
+    found = re.search(rb'(?s)\{\s*"schema":.*', probe.stdout)
     try:
-        report = json.loads(probe.stdout[probe.stdout.index(b'{\n  "schema"') :])
+        report = json.loads(found[0] if found else b"")
     except ValueError:
         fate = f"crashed or hung (exit status {probe.returncode})"
         check = {"name": "probe", "device": device, "status": "failed", "detail": fate}
