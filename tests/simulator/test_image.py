@@ -15,7 +15,6 @@ from envbuilder.image.folder import write_folder
 from envbuilder.image.formats import all_files
 from envbuilder.image.model import ImageOptions
 from envbuilder.lockfile.model import Lock, Pin
-from envbuilder.machine.describe import Description
 from envbuilder.util.progress import Progress
 from tests.image.userdata import unpack
 from tests.simulator.machine import EXCLUSIVE, FREE, FULL, WRONG
@@ -28,7 +27,7 @@ pytestmark = pytest.mark.e2e
 def probe(simulator, environment, tmp_path):
     """Run the check that an image's `verify` step runs, and return its exit status and report."""
     project = Path(environment["prefix"]).parent
-    plan = prepare(Request(str(project), Description(gpu=("a10",))), Progress(), tmp_path).plan()
+    plan = prepare(Request(str(project), gpu=("a10",)), Progress(), tmp_path).plan()
     lock = Lock(plan.build, plan.python, "2.28", (Pin("torch", plan.torch_version),), ())
     files = all_files(assemble(plan, lock, [], ImageOptions(("cloud-init",))), plan)
     write_folder(tmp_path / "whole", files)
