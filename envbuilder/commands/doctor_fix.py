@@ -11,12 +11,11 @@ from envbuilder.config.request import Request
 from envbuilder.doctor.diagnosis import Diagnosis
 from envbuilder.doctor.treatment import InPlace, Rebuild
 from envbuilder.environment.environment import Environment
+from envbuilder.install.cache_integrity import damage_check
 from envbuilder.machine.describe import Description
 from envbuilder.project.model import Link, Origin
-from envbuilder.tools.failures import check
-from envbuilder.tools.installers import PipInstaller, UvInstaller
-from envbuilder.tools.uv import run_uv
-from envbuilder.util import process
+from envbuilder.tools.protocols import InstallOptions
+from envbuilder.tools.toolbox import Toolbox
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
 
@@ -25,10 +24,10 @@ from envbuilder.util.errors import InstallError
 class Repair:
     prefix: Path
     after: Diagnosis
-    """Of the repaired environment, even if the repair was then undone."""
+    """The diagnosis of the repaired environment, even if the repair was then undone."""
     cured: bool
     activation: str | None = None
-    """For a fresh environment."""
+    """The command that activates the environment, if it is a new one."""
 
 
 def repair(
@@ -58,7 +57,7 @@ def repair(
 
 
 def _is_cured(before: Diagnosis, after: Diagnosis, treatment: InPlace | Rebuild) -> bool:
-    """What was treated is gone, and nothing has taken its place."""
+    """Return whether what was treated is gone, and nothing has taken its place."""
     untreated = {finding.cause.code for finding in before.faults} - treatment.causes
     left = [finding for finding in after.faults if finding.is_firm]
     report = after.evidence.report
@@ -68,25 +67,20 @@ def _is_cured(before: Diagnosis, after: Diagnosis, treatment: InPlace | Rebuild)
 
 
 def _change_packages(context: Context, treatment: InPlace) -> None:
-    settings, progress = context.settings, context.progress
-    cure, python, uses_pip = (
-        treatment.cure,
-        treatment.environment.python,
-        settings.installer == "pip",
-    )
-    installer = (PipInstaller if uses_pip else UvInstaller)(settings, progress)
-    links = [Link("find-links", page, Origin("torch")) for page in cure.pages]
-    with progress.step("Repairing"), Root.temporary() as scratch:
+    cure, python = treatment.cure, treatment.environment.python
+    installer = Toolbox(context.settings, context.catalog, context.progress).installer
+    with context.progress.step("Repairing"), Root.temporary() as scratch:
         if cure.remove:
-            result = (
-                process.run([python, "-I", "-m", "pip", "uninstall", "--yes", *cure.remove])
-                if uses_pip
-                else run_uv(["pip", "uninstall", f"--python={python}", *cure.remove], settings)
-            )
-            check(result, "Uninstalling")
+            installer.uninstall(python, cure.remove)
         scratch.write_text("held.txt", "\n".join(treatment.held))
-        options = ["--constraint=held.txt", *cure.install]
-        installer.install(python, options, scratch.folder, links, {})
+        options = InstallOptions(
+            python,
+            scratch.folder,
+            constraints_file="held.txt",
+            requirements=tuple(cure.install),
+            links=tuple(Link("find-links", page, Origin("torch")) for page in cure.pages),
+        )
+        installer.install(options, damage_check(python))
 
 
 def _rebuild(context: Context, treatment: Rebuild, request: Request) -> str:

@@ -7,11 +7,12 @@ from envbuilder.config.settings import Settings
 from envbuilder.environment.backends import BACKENDS
 from envbuilder.lockfile.inputs import inputs_digest
 from envbuilder.lockfile.lock_files import open_lock, with_plan
-from envbuilder.lockfile.model import Lock, Preferences, Resolver
+from envbuilder.lockfile.model import Lock, Preferences
 from envbuilder.lockfile.relaxed import relaxed_pins
 from envbuilder.plan.model import Plan
 from envbuilder.project.adapt import for_build
 from envbuilder.resolve.routing import RoutingResolver, with_routed_extensions
+from envbuilder.tools.protocols import Resolver
 from envbuilder.tools.toolbox import Toolbox
 
 

@@ -1,23 +1,26 @@
-"""The two kinds of environment. All that differs between them is in this file."""
+"""The two kinds of environment. All that differs between them is in this file.
+
+An unchanged `create` needs only the activation line, so what is slow to import is imported late.
+"""
 
 import os
 import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from envbuilder.environment import guard
 from envbuilder.install.installed import read_distributions, wheel_names
-from envbuilder.install.toolchain import conda_tools
-from envbuilder.lockfile.model import Lock, Preferences, Resolver
+from envbuilder.lockfile.model import Lock, Preferences
 from envbuilder.plan.model import Plan
-from envbuilder.resolve.conda import CondaLocker
-from envbuilder.resolve.locking import resolve_plan, split
 from envbuilder.tools.pip import venv_python
+from envbuilder.tools.protocols import Resolver
 from envbuilder.tools.pythons import conda_python
 from envbuilder.tools.toolbox import Toolbox
 from envbuilder.util.containment import Root
+
+if TYPE_CHECKING:
+    from envbuilder.environment.guard import Snippet
 
 
 class Backend(Protocol):
@@ -40,7 +43,7 @@ class Backend(Protocol):
     def prepare(self, prefix: Path, lock: Lock, *, is_new: bool) -> set[str]:
         """Get the environment ready for wheels, and return the names of those it need not get."""
 
-    def hook_into_activation(self, root: Root, snippet: guard.Snippet) -> None:
+    def hook_into_activation(self, root: Root, snippet: "Snippet") -> None:
         """Have each shell run the guard's snippets on activation and deactivation."""
 
     def activation(self, prefix: Path, name: str | None) -> str:
@@ -54,6 +57,8 @@ class Venv:
     def resolve(
         self, plan: Plan, resolver: Resolver, preferences: Preferences
     ) -> tuple[Plan, Lock]:
+        from envbuilder.resolve.locking import resolve_plan, split
+
         with self._tools.progress.step("Resolving"):
             return split(resolve_plan(plan, resolver, self._tools.settings, self._tools.progress))
 
@@ -78,7 +83,9 @@ class Venv:
             self._tools.installer.make_venv(self.base_python(lock), prefix)
         return present
 
-    def hook_into_activation(self, root: Root, snippet: guard.Snippet) -> None:
+    def hook_into_activation(self, root: Root, snippet: "Snippet") -> None:
+        from envbuilder.environment import guard
+
         guard.extend_venv_scripts(root, snippet)
 
     def activation(self, prefix: Path, name: str | None) -> str:
@@ -97,6 +104,9 @@ class Conda:
     def resolve(
         self, plan: Plan, resolver: Resolver, preferences: Preferences
     ) -> tuple[Plan, Lock]:
+        from envbuilder.install.toolchain import conda_tools
+        from envbuilder.resolve.conda import CondaLocker
+
         tools = self._tools
         locker = CondaLocker(
             tools.conda.program, resolver, tools.settings, tools.progress, conda_tools, preferences
@@ -128,7 +138,9 @@ class Conda:
                 tools.conda.create(conda_lock, prefix, tools.settings, tools.progress)
         return wheel_names(prefix)  # Whatever conda has installed, under whichever name.
 
-    def hook_into_activation(self, root: Root, snippet: guard.Snippet) -> None:
+    def hook_into_activation(self, root: Root, snippet: "Snippet") -> None:
+        from envbuilder.environment import guard
+
         guard.write_conda_hooks(root, snippet)
 
     def activation(self, prefix: Path, name: str | None) -> str:

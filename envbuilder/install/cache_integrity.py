@@ -5,14 +5,16 @@ someone edits an environment's copy, which is the same file.
 """
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from envbuilder.install.installed import Distribution, read_distributions
 
 
-def listings(python: Path) -> set[Path]:
-    """Return the lists of the wheels that are installed."""
-    return {package.listing for package in _wheels(python)}
+def damage_check(python: Path) -> Callable[[], set[str]]:
+    """Return a function that names the damaged packages among those installed from now on."""
+    earlier = {package.listing for package in _wheels(python)}
+    return lambda: _damaged(python, earlier)
 
 
 def _wheels(python: Path) -> list[Distribution]:
@@ -21,11 +23,13 @@ def _wheels(python: Path) -> list[Distribution]:
     return [package for package in read_distributions(prefix) if package.kind == "wheel"]
 
 
-def damaged(python: Path, earlier: set[Path]) -> set[str]:
+def _damaged(python: Path, earlier: set[Path]) -> set[str]:
     """Return the packages, but for the `earlier` lists, whose files are not what they say."""
     packages, names = _wheels(python), set()
     for package in packages:
-        if package.listing not in earlier and (changed := _changed(package)):
+        if package.listing in earlier:
+            continue
+        if changed := _changed(package):
             # Two packages may own one file, which then has the size of only one of them.
             changed.difference_update(*(other.paths for other in packages if other is not package))
             if changed:

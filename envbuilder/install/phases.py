@@ -1,13 +1,14 @@
 """Installing a lock in order: torch, then the project, then what is built against torch."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from envbuilder.install.bytecode import Bytecode
+from envbuilder.install.cache_integrity import damage_check
 from envbuilder.install.installed import Distribution, read_distributions
 from envbuilder.install.permissions import apply_umask
 from envbuilder.install.toolchain import Toolchain
@@ -15,12 +16,12 @@ from envbuilder.lockfile.lock_files import EXTENSIONS, PROJECT, SOURCES, TORCH, 
 from envbuilder.lockfile.model import Lock, Pin
 from envbuilder.machine.model import Gpu
 from envbuilder.resolve.locking import leaving_sources_clean
+from envbuilder.tools.protocols import InstallOptions
 from envbuilder.tools.toolbox import Toolbox
 from envbuilder.util.containment import Root
 from envbuilder.util.templating import render
 from envbuilder.util.threads import Threads
 
-_EXACT = ("--no-deps", "--require-hashes")
 _CODE, _RUNTIME = "torch-code.txt", "torch-runtime.txt"
 _NOT_CODE = ("test", "tests", "docs", "examples", "benchmarks", "tools", "scripts", "csrc")
 _COMPILED = re.compile(r"(\w+)\.(cpython-.*\.so|cp3.*\.pyd)")
@@ -42,8 +43,7 @@ def install_packages(
 def is_cached(lock: Lock, python: Path, tools: Toolbox) -> bool:
     """Return whether the torch phase, which is nearly all of the size, is in the cache."""
     with _written(lock, tools) as files:
-        options = [*_EXACT, f"--requirement={TORCH}"]
-        return tools.installer.is_cached(python, options, files.folder, lock.all_links)
+        return tools.installer.is_cached(_Phases(lock, python, tools, files).exact(TORCH))
 
 
 def extension_modules(lock: Lock, prefix: Path) -> tuple[str, ...]:
@@ -52,18 +52,24 @@ def extension_modules(lock: Lock, prefix: Path) -> tuple[str, ...]:
     modules: list[str] = []
     for extension in lock.extensions:
         if package := wheels.get(extension.pin.name):
-            files = [file.name.split("/") for file in package.files]
             tops = package.metadata("top_level.txt").split()
-            tops = tops or [parts[0] for parts in files if parts[1:] == ["__init__.py"]]
+            if not tops:
+                paths = [file.name.partition("/") for file in package.files]
+                tops = [top for top, _, rest in paths if rest == "__init__.py"]
             modules += [name for name in tops if name.isidentifier() and name not in _NOT_CODE]
-            compiled = (_COMPILED.fullmatch(file.name) for file in package.files)
-            modules += [match[1] for match in compiled if match]
+            for file in package.files:
+                if compiled := _COMPILED.fullmatch(file.name):
+                    modules.append(compiled[1])
     return tuple(dict.fromkeys(modules))
 
 
 class _Phases:
     def __init__(self, lock: Lock, python: Path, tools: Toolbox, files: Root) -> None:
         self._lock, self._python, self._tools, self._files = lock, python, tools, files
+
+    def exact(self, file: str) -> InstallOptions:
+        """Return the options that install just what the file pins, by hash."""
+        return replace(self._options(file), dependencies=False, require_hashes=True)
 
     def install_locked(self) -> None:
         """Download everything at once. torch's code goes in first, and is compiled meanwhile."""
@@ -77,16 +83,16 @@ class _Phases:
                 has_torch = any(pin.name == "torch" for pin in lock.torch)
                 what = f"torch {lock.build}" if has_torch else "what torch needs"
                 with tools.progress.step(f"Installing {what}{_amount(lock.torch)}"):
-                    self._install(_CODE, *_EXACT)
+                    self._install(self.exact(_CODE))
                     pending.append(threads.start(bytecode.restore, tools.catalog.policy.family))
                     wait([runtime])
-                    self._install(_RUNTIME, *_EXACT)
+                    self._install(self.exact(_RUNTIME))
             with tools.progress.step(f"Installing the project's packages{_amount(lock.project)}"):
                 wait([project])
-                held = [f"--constraint={TORCH}"] if self._has(TORCH) else []
-                self._install(PROJECT, *_EXACT, *held)
+                held = TORCH if self._has(TORCH) else None
+                self._install(replace(self.exact(PROJECT), constraints_file=held))
                 # Or uv would take a local folder's wheel from its cache, whatever has been edited.
-                self._install(SOURCES, "--no-deps", "--force-reinstall")
+                self._install(replace(self._options(SOURCES), dependencies=False, reinstall=True))
                 wait(pending)
 
     def build_extensions(self, prefix: Path, gpus: Sequence[Gpu]) -> None:
@@ -96,30 +102,30 @@ class _Phases:
         held = [f"{name}=={p.version}" for name, p in _wheels(prefix).items() if name not in names]
         self._files.write_text("held.txt", render("spec/requirements.in", requirements=held))
         variables = Toolchain.of(lock, gpus, tools.catalog).build_variables(prefix, self._files)
-        # A cached wheel may have been compiled against another torch, or for another GPU.
-        options = ("--no-build-isolation", "--no-cache-dir", "--constraint=held.txt")
+        options = replace(
+            self._options(EXTENSIONS),
+            constraints_file="held.txt",
+            build_isolation=False,
+            cache=False,  # A cached wheel may be for another torch, or another GPU.
+            build_variables=variables,
+        )
         with tools.progress.step(f"Building {', '.join(names)}"):
-            self._install(EXTENSIONS, *options, variables=variables)
+            self._install(options)
 
-    def _has(self, file: str) -> bool:
-        return (self._files.folder / file).exists()
+    def _options(self, file: str) -> InstallOptions:
+        return InstallOptions(self._python, self._files.folder, file, links=self._lock.all_links)
 
-    def _install(
-        self, file: str, *options: str, variables: Mapping[str, str] | None = None
-    ) -> None:
-        if self._has(file):
-            arguments = [*options, f"--requirement={file}"]
-            self._tools.installer.install(
-                self._python, arguments, self._files.folder, self._lock.all_links, variables or {}
-            )
+    def _has(self, file: str | None) -> bool:
+        return file is not None and (self._files.folder / file).exists()
+
+    def _install(self, options: InstallOptions) -> None:
+        if self._has(options.requirements_file):
+            self._tools.installer.install(options, damage_check(self._python))
 
     def _fetch(self, file: str) -> None:
         if self._has(file):
             # Nothing is built yet: a source release may want to import torch.
-            wheels = [*_EXACT, "--only-binary=:all:", f"--requirement={file}"]
-            self._tools.installer.fetch(
-                self._python, wheels, self._files.folder, self._lock.all_links
-            )
+            self._tools.installer.fetch(replace(self.exact(file), wheels_only=True))
 
 
 def _wheels(prefix: Path) -> dict[str, Distribution]:

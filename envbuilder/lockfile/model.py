@@ -1,16 +1,14 @@
-"""What goes into a resolver, and what comes out."""
+"""A lock, and the pins and files in it."""
 
-import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from packaging import tags
-from packaging.utils import canonicalize_name
 
 from envbuilder.catalog.model import MACOS, WINDOWS, Build, numbers
 from envbuilder.project.model import Link, Origin
@@ -18,11 +16,18 @@ from envbuilder.util.errors import redact
 from envbuilder.util.files import local_path
 
 _LEGACY_MANYLINUX = ("manylinux2014", "manylinux2010", "manylinux1", "linux")
-_MISSING = re.compile(
-    r"([\w.-]+)(?:\[\S*\])? was not found in"
-    r"|(?:distribution found for|no versions? of|only the following versions of) ([\w.-]+)"
-    r"|only ([\w.-]+)\S* is available"
-)
+
+if TYPE_CHECKING:
+    from envbuilder.tools.protocols import ConflictError as ConflictError
+else:
+
+    def __getattr__(name: str) -> object:
+        """Return `ConflictError` for `tools.conda_lock`, which imports it from here."""
+        if name != "ConflictError":
+            raise AttributeError(name)
+        from envbuilder.tools.protocols import ConflictError
+
+        return ConflictError
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class WheelPlatform:
 
     @cached_property
     def tags(self) -> frozenset[tags.Tag]:
-        """Those of every wheel that the target can install."""
+        """The tags of every wheel that the target can install."""
         if self.platform == WINDOWS:
             platforms = ["win_amd64"]
         elif self.platform == MACOS:
@@ -55,6 +60,16 @@ class WheelPlatform:
 
 
 @dataclass(frozen=True)
+class PinFile:
+    """A wheel or source archive that a pin may be installed from. An index may omit any fact."""
+
+    name: str
+    url: str = ""
+    sha256: str = ""
+    size: int = 0
+
+
+@dataclass(frozen=True)
 class Pin:
     name: str
     version: str = ""
@@ -62,31 +77,36 @@ class Pin:
     """For a package that comes from no index: a repository, an archive or a local folder."""
     editable: bool = False
     hashes: tuple[str, ...] = ()
-    size: int = 0
-    has_wheel: bool = True
+    files: tuple[PinFile, ...] = ()
+    """Set by `with_files`. A stored lock has only their hashes."""
     via: tuple[str, ...] = ()
+
+    def with_files(self, files: Collection[PinFile]) -> "Pin":
+        """Return the pin with these files and their hashes."""
+        hashes = {file.sha256 for file in files if file.sha256}
+        return replace(self, files=tuple(files), hashes=tuple(sorted(hashes)))
+
+    @property
+    def size(self) -> int:
+        """The size of its largest file, or 0 if that is not known."""
+        return max((file.size for file in self.files), default=0)
+
+    @property
+    def has_wheel(self) -> bool:
+        """False only if an index is known to have nothing but source for it."""
+        if self.url or not self.files:
+            return True
+        return any(file.name.endswith(".whl") for file in self.files)
 
     @property
     def path(self) -> Path | None:
         return local_path(self.url)
 
     def line(self) -> str:
-        """As a requirement."""
+        """Return the pin as a line of a requirements file."""
         if self.url:
             return self.url if self.editable or not self.name else f"{self.name} @ {self.url}"
         return f"{self.name}=={self.version}"
-
-
-@dataclass(frozen=True)
-class Spec:
-    target: WheelPlatform
-    requirements: tuple[str, ...]
-    constraints: tuple[str, ...] = ()
-    links: tuple[Link, ...] = ()
-    wheels_only: frozenset[str] = frozenset()
-    as_of: date | None = None
-    later: Mapping[str, date] = field(default_factory=dict)
-    """Packages that may be as new as another date than `as_of`."""
 
 
 @dataclass(frozen=True)
@@ -191,9 +211,14 @@ class Lock:
     def versions(self) -> dict[str, str]:
         """Return the version of every package, for comparing two locks."""
         return {
-            **{f"{package.name} (conda)": package.version for package in self.conda_packages},
+            **{conda_label(package.name): package.version for package in self.conda_packages},
             **{pin.name: pin.version or redact(pin.url) for pin in self.pins if not pin.path},
         }
+
+
+def conda_label(name: str) -> str:
+    """Return a conda package's name as manifests and output tell it from a wheel's."""
+    return f"{name} (conda)"
 
 
 def torch_links(index: str | None, build: Build, pages: Iterable[str]) -> tuple[Link, ...]:
@@ -214,44 +239,3 @@ class Preferences:
     def of(cls, lock: Lock, moving: frozenset[str]) -> "Preferences":
         kept = (pin for pin in lock.pins if pin.name not in moving and not pin.path)
         return cls(tuple(pin.line() for pin in kept), lock.conda, moving)
-
-
-class ConflictError(Exception):
-    """The spec has no solution. The text is the resolver's own explanation."""
-
-    def __init__(self, text: str, unbuildable: Pin | None = None) -> None:
-        super().__init__(text)
-        self.unbuildable = unbuildable
-        """The source release whose failed build stopped the resolver, if one did."""
-
-    @cached_property
-    def names(self) -> list[str]:
-        """Every word that could be a package's name, in order."""
-        words = re.findall(r"[A-Za-z][\w.-]*\w", str(self))
-        return list(dict.fromkeys(map(canonicalize_name, words)))
-
-    @cached_property
-    def missing(self) -> list[str]:
-        """The packages that the indexes lack, or lack at the version wanted."""
-        names = ("".join(groups) for groups in _MISSING.findall(" ".join(str(self).split())))
-        return list(dict.fromkeys(map(canonicalize_name, names)))
-
-    @property
-    def about_python(self) -> bool:
-        return bool(re.search(r"(?i)(?<![\w-])python(?![\w-])|\bcp3\d", str(self)))
-
-
-class PythonSource(Protocol):
-    def find(self, version: str) -> Path | None:
-        """One that is already on this machine."""
-
-    def get(self, version: str) -> Path:
-        """The same, fetching one if need be."""
-
-
-class Resolver(Protocol):
-    def resolve(self, spec: Spec) -> list[Pin]:
-        """Versions and dependents, without hashes. Raises ConflictError."""
-
-    def add_hashes(self, pins: Sequence[Pin], spec: Spec) -> list[Pin]:
-        """The same pins, with the hashes of the files that the target can install."""

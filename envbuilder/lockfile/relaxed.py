@@ -1,13 +1,12 @@
 """The project's pins that `--relax` gave up, as a lock remembers them."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from envbuilder.lockfile.manifest import Manifest
-from envbuilder.lockfile.model import Lock, RelaxedPin
+from envbuilder.lockfile.model import Lock, RelaxedPin, conda_label
 from envbuilder.plan.constraints import applies
 from envbuilder.plan.planner import with_specifier
 from envbuilder.project.draft import change
@@ -17,24 +16,22 @@ _WHY = "since the lock was made with --relax"
 
 
 def relaxed_pins(project: Project, lock: Lock) -> tuple[RelaxedPin, ...]:
-    """Those of the project, as it was read, that the lock does not meet."""
+    """Return the pins of the project, as it was read, that the lock does not meet."""
     versions = lock.versions()
-
-    def found() -> Iterator[RelaxedPin]:
-        for d in (*project.dependencies, *project.constraints):
-            version = versions.get(d.name) or versions.get(f"{d.name} (conda)")
-            if version and _breaks(version, d, lock.platform, lock.python):
-                yield RelaxedPin(d.name, str(d.requirement.specifier), version)
-        for package in project.conda:
-            if package.version and lock.conda and package.name in lock.conda.specs:
-                name = f"{package.name} (conda)"
-                yield RelaxedPin(name, package.version, versions[name])
-
-    return tuple(sorted(set(found())))
+    relaxed = set()
+    for d in (*project.dependencies, *project.constraints):
+        version = versions.get(d.name) or versions.get(conda_label(d.name))
+        if version and _breaks(version, d, lock.platform, lock.python):
+            relaxed.add(RelaxedPin(d.name, str(d.requirement.specifier), version))
+    for package in project.conda:
+        if package.version and lock.conda and package.name in lock.conda.specs:
+            name = conda_label(package.name)
+            relaxed.add(RelaxedPin(name, package.version, versions[name]))
+    return tuple(sorted(relaxed))
 
 
 def as_locked(project: Project, manifest: Manifest) -> Project:
-    """With each loosened pin rewritten to the lock's version, and listed as a change."""
+    """Return the project with each relaxed pin at the lock's version, and listed as a change."""
     versions = {pin.name: pin.locked for pin in manifest.relaxed}
     changes = list(project.changes)
 
@@ -47,7 +44,7 @@ def as_locked(project: Project, manifest: Manifest) -> Project:
         return with_specifier(d, SpecifierSet(now))
 
     def for_conda(d: CondaDependency) -> CondaDependency:
-        if not (version := versions.get(f"{d.name} (conda)")):
+        if not (version := versions.get(conda_label(d.name))):
             return d
         reason = f"now {d.name} {version}, {_WHY}"
         changes.append(change(d.origin, "rewritten", f"{d.name} {d.version}", reason))

@@ -11,15 +11,7 @@ from packaging.utils import canonicalize_name
 from envbuilder.catalog.model import LINUX, LINUX_ARM, MACOS, WINDOWS
 from envbuilder.config.settings import Settings
 from envbuilder.lockfile import conda_file
-from envbuilder.lockfile.model import (
-    CondaLock,
-    CondaPackage,
-    ConflictError,
-    Lock,
-    Preferences,
-    Resolver,
-    WheelPlatform,
-)
+from envbuilder.lockfile.model import CondaLock, CondaPackage, Lock, Preferences, WheelPlatform
 from envbuilder.plan.model import Plan, RefusedError
 from envbuilder.plan.planner import make_plan
 from envbuilder.project import conda_names
@@ -31,6 +23,7 @@ from envbuilder.resolve.placeholders import placeholders
 from envbuilder.resolve.resolution import PlanResolver, Resolution
 from envbuilder.tools import conda_lock
 from envbuilder.tools.conda_lock import shortened
+from envbuilder.tools.protocols import ConflictError, Resolver
 from envbuilder.util.errors import NoFitError, redact
 from envbuilder.util.progress import Progress
 
@@ -58,7 +51,7 @@ class CondaLocker:
         tools: Callable[[Plan], list[str]],
         preferences: Preferences,
     ) -> None:
-        """`tools` gives the conda specs of the compilers that a plan needs."""
+        """Take from `tools` the conda specs of the compilers that a plan needs."""
         self._program, self._resolver, self._tools = program, resolver, tools
         self._settings, self._progress, self._preferences = settings, progress, preferences
 
@@ -88,7 +81,7 @@ class CondaLocker:
             except ConflictError as conflict:
                 disputed = {
                     theirs[name].name: ours[name]
-                    for name in conflict.names
+                    for name in conflict.packages
                     if name in theirs and ours.get(name) and theirs[name].name not in pinned
                 }
                 if not disputed:
@@ -133,7 +126,7 @@ class CondaLocker:
         """Drop the pins that the solver blames, one at a time, until it succeeds."""
         while True:
             pins = {str(canonicalize_name(d.name)): d for d in plan.project.conda if d.version}
-            blamed = next((pins[name] for name in conflict.names if name in pins), None)
+            blamed = next((pins[name] for name in conflict.packages if name in pins), None)
             if not blamed:
                 raise conflict
             plan = _unpinned(plan, blamed)
@@ -143,7 +136,7 @@ class CondaLocker:
                 conflict = error
 
     def _solve(self, plan: Plan, more: list[str]) -> CondaLock:
-        """An earlier lock stands if nothing has changed; else the packages named stay put."""
+        """Solve. An earlier lock stands if nothing has changed; else its named packages stay."""
         wanted = [f"{d.name} {d.version}".strip() for d in plan.project.conda]
         asked = tuple(sorted([f"python {plan.python}.*", "pip", *wanted, *self._tools(plan)]))
         old, moving = self._preferences.conda, self._preferences.moving
@@ -177,7 +170,7 @@ def _unpinned(plan: Plan, pin: CondaDependency) -> Plan:
 
 
 def _merged(conda_specs: list[str]) -> list[str]:
-    """conda-lock keeps only the last spec of a name."""
+    """Merge the specs of each name, since conda-lock keeps only the last."""
     versions: dict[str, list[str]] = {}
     for spec in conda_specs:
         name, _, version = spec.partition(" ")
@@ -198,7 +191,7 @@ def _virtual(plan: Plan, target: WheelPlatform) -> dict[str, str]:
 
 
 def _python_packages(conda: CondaLock) -> dict[str, CondaPackage]:
-    """By their names on PyPI."""
+    """Return the lock's Python packages by their names on PyPI."""
     return {
         canonicalize_name(conda_names.pypi_name(package.name) or package.name): package
         for package in conda.packages

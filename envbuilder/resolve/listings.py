@@ -1,16 +1,16 @@
 """What the indexes' own pages say about pinned packages."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envbuilder.config.settings import Settings
 from envbuilder.index import File, ForbiddenError, Index
-from envbuilder.lockfile.model import ConflictError, Pin, WheelPlatform
+from envbuilder.lockfile.model import Pin, PinFile, WheelPlatform
 from envbuilder.project.model import Link, open_links
 from envbuilder.resolve.archives import file_sha256, local_archives, local_file
+from envbuilder.tools.protocols import ConflictError
 from envbuilder.util.errors import InstallError, UnreachableError
 from envbuilder.util.files import local_path
 from envbuilder.util.threads import Threads
@@ -21,7 +21,7 @@ class Listings:
         self._settings, self._links = settings, tuple(links)
 
     def files(self, name: str) -> list[File]:
-        """From the package's own index, or else from all that may be asked for any package."""
+        """Return the files on the package's own index, or else on all the general ones."""
         own = [link for link in self._links if any(p.name == name for p in link.packages)]
         if own:
             return [file for link in own for file in self.files_on(link, name)]
@@ -47,14 +47,17 @@ class Listings:
             return listed
         return [file for file in listed if _project_of(file) == name]
 
-    def sha256(self, file: File) -> str:
+    def pin_file(self, file: File) -> PinFile:
+        """Return the file as a pin holds it. One for which no hash is listed is read for it."""
         if path := local_path(file.url):
-            return file_sha256(path)
-        with Index(None, self._settings) as index:
-            return index.sha256(file)
+            sha256 = file_sha256(path)
+        else:
+            with Index(None, self._settings) as index:
+                sha256 = index.sha256(file)
+        return PinFile(file.name, file.url, sha256, file.size or 0)
 
     def check_serving(self, conflict: ConflictError) -> None:
-        """A resolver takes a refusal, or a wrong address, for a package that does not exist."""
+        """Raise if a package only seems missing, since an index refuses or has a wrong address."""
         if not conflict.missing or self._settings.offline:
             return
         name, url = conflict.missing[0], self._settings.index_url
@@ -85,9 +88,7 @@ class Listings:
         files = wheels or [file for file in release if not file.tags]
         if not files and not any(link.kind == "find-links" for link in self._links):
             raise InstallError(f"No index lists a file of {pin.line()}.", "Try again later.")
-        hashes = tuple(sorted({self.sha256(file) for file in files}))
-        size = max((file.size or 0 for file in files), default=0)
-        return replace(pin, hashes=hashes, size=size, has_wheel=bool(wheels) or not files)
+        return pin.with_files([self.pin_file(file) for file in files])
 
 
 def _project_of(file: File) -> str:

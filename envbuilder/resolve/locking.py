@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from envbuilder.config.settings import Settings
-from envbuilder.lockfile.model import ConflictError, Lock, Resolver
+from envbuilder.lockfile.model import Lock
 from envbuilder.plan.model import Plan, RefusedError
 from envbuilder.resolve.listings import Listings
 from envbuilder.resolve.relax import pins_in, relax
 from envbuilder.resolve.resolution import Resolution
 from envbuilder.resolve.search import Search
 from envbuilder.resolve.specs import wheel_platform
+from envbuilder.tools.protocols import ConflictError, Resolver
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import NoFitError
 from envbuilder.util.files import local_path
@@ -25,7 +26,7 @@ _BUILD_LEFTOVERS = ("build", "*.egg-info", "*/*.egg-info", ".eggs")
 def resolve_plan(
     plan: Plan, resolver: Resolver, settings: Settings, progress: Progress
 ) -> Resolution:
-    """The resolution's plan differs from this one if the project's packages demand it."""
+    """Resolve the plan, or the nearest one with which the project's packages do resolve."""
     with leaving_sources_clean(plan.urls):
         try:
             if plan.inputs.overrides.relax:
@@ -85,7 +86,7 @@ def _refusal(conflict: ConflictError, plan: Plan) -> NoFitError:
     machines = plan.inputs.machines_text
     message = "\n".join([f"The requirements do not resolve for {machines}:", *lines])
     source = conflict.unbuildable
-    if source and "No module named 'torch'" in str(conflict):
+    if source and "torch" in conflict.missing_modules:
         hint = (
             f"{source.name} imports torch to build. Build it afterwards: --extension {source.name}"
         )

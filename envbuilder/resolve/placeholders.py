@@ -28,7 +28,7 @@ class Provided:
 
 @contextmanager
 def placeholders(versions: Mapping[str, str]) -> Iterator[Provided]:
-    """An empty wheel for each, since conda has releases that no index does. None is installed."""
+    """Offer the resolver an empty wheel of each, since conda has releases that no index does."""
     parsed = {}
     with Root.temporary() as root:
         for name, text in versions.items():

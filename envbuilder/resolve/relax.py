@@ -1,19 +1,19 @@
 """Loosening as few of the project's pins as it takes to resolve."""
 
-import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envbuilder.lockfile.model import ConflictError, Pin
+from envbuilder.lockfile.model import Pin
 from envbuilder.plan.constraints import literals
 from envbuilder.plan.model import Plan, PlanInputs, RefusedError
 from envbuilder.plan.planner import make_plan, with_specifier
 from envbuilder.project.model import Change, Dependency
 from envbuilder.resolve.listings import Listings
 from envbuilder.resolve.resolution import Resolution
+from envbuilder.tools.protocols import ConflictError
 from envbuilder.util.progress import Progress
 
 _MOST_LOOSENED = 25
@@ -23,9 +23,9 @@ _Outcome = Resolution | ConflictError
 
 
 def pins_in(conflict: ConflictError, inputs: PlanInputs) -> list[str]:
-    """The names of the project's pins that the conflict mentions, torch's last."""
+    """Return the names of the project's pins that the conflict mentions, torch's last."""
     pinned, family = _pinned(inputs), inputs.catalog.policy.family
-    names = [conflict.unbuildable.name] if conflict.unbuildable else conflict.names
+    names = [conflict.unbuildable.name] if conflict.unbuildable else conflict.packages
     return sorted((name for name in names if name in pinned), key=lambda name: name in family)
 
 
@@ -35,19 +35,18 @@ def relax(
     listings: Listings,
     progress: Progress,
 ) -> Resolution:
-    """The set that is loosened is minimal: putting any one pin back brings a conflict back."""
+    """Resolve with so few pins loosened that putting any one back brings a conflict back."""
     inputs = plan.inputs
 
     def attempt(loose: _Relaxed) -> _Outcome:
         try:
             changed = make_plan(_with_pins(inputs, loose)) if loose else plan
             resolution = search(changed, Progress() if loose else progress)
-        except (ConflictError, RefusedError) as conflict:
-            return conflict if isinstance(conflict, ConflictError) else ConflictError(str(conflict))
-        # A pinned release with wheels for other Pythons alone seldom compiles on this one.
-        pinned = _pinned(changed.inputs)
-        source = next((name for name in resolution.wheels_elsewhere if name in pinned), None)
-        return ConflictError(f"{source} has no wheel.", Pin(source)) if source else resolution
+        except ConflictError as conflict:
+            return conflict
+        except RefusedError as refusal:  # No torch build fits.
+            return ConflictError(refusal.message, inputs.catalog.policy.family)
+        return _without_wheel(resolution, changed.inputs) or resolution
 
     loose: _Relaxed = {}
     outcome = attempt(loose)
@@ -71,10 +70,19 @@ def relax(
     return _with_changes(outcome, inputs, list(loose))
 
 
+def _without_wheel(resolution: Resolution, inputs: PlanInputs) -> ConflictError | None:
+    """Return a conflict for a pin with wheels for other Pythons alone, as it seldom compiles."""
+    pinned = _pinned(inputs)
+    for name in resolution.wheels_elsewhere:
+        if name in pinned:
+            return ConflictError(f"{name} has no wheel.", [name], unbuildable=Pin(name))
+    return None
+
+
 def _nearer(
     name: str, inputs: PlanInputs, found: Resolution, listings: Listings
 ) -> Iterator[SpecifierSet]:
-    """Ranges that reach 1, 2, 4... series past the pin, and stop short of the release found."""
+    """Yield ranges that reach 1, 2, 4... series past the pin, short of the release found."""
     project = inputs.project
     pins = (d for d in (*project.dependencies, *project.constraints) if d.name == name)
     written = [version for d in pins for version in literals(d.requirement.specifier)]
@@ -88,15 +96,17 @@ def _nearer(
         {(v.major, v.minor) for v in versions if max(written) < v < newest}
         - {(newest.major, newest.minor)}
     )
-    for step in itertools.takewhile(lambda n: n <= len(series), (2**k for k in itertools.count())):
+    step = 1
+    while step <= len(series):
         major, minor = series[step - 1]
         yield SpecifierSet(f">={max(written).public},<{major}.{minor + 1}")
+        step *= 2
 
 
 def _culprit(
     suspects: list[str], without: Callable[[str], _Outcome], inputs: PlanInputs
 ) -> tuple[str, _Outcome]:
-    """The first pin without which this conflict is gone, even if another takes its place."""
+    """Return the first pin without which this conflict is gone, even if another follows."""
     trials: list[tuple[str, _Outcome]] = []
     for name in suspects:
         outcome = without(name)
@@ -143,7 +153,7 @@ def _with_changes(resolution: Resolution, inputs: PlanInputs, names: list[str]) 
         and versions[d.name] not in d.requirement.specifier
     ]
     plan = resolution.plan
-    # On the question too, so that they outlast a second plan made from it.
+    # On the inputs too, so that they outlast a second plan made from them.
     asked = plan.inputs.project
     inputs = replace(plan.inputs, project=replace(asked, changes=(*asked.changes, *changes)))
     plan = replace(plan, inputs=inputs, changes=(*plan.changes, *changes))

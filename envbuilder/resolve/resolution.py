@@ -10,13 +10,14 @@ from packaging.version import Version
 
 from envbuilder.config.settings import Settings
 from envbuilder.index import File
-from envbuilder.lockfile.model import ConflictError, Pin, Resolver, Spec
+from envbuilder.lockfile.model import Pin
 from envbuilder.plan.model import Plan
 from envbuilder.project.versions import without_gaps
 from envbuilder.resolve import specs
 from envbuilder.resolve.listings import Listings
 from envbuilder.resolve.placeholders import Provided
 from envbuilder.resolve.torch_index import TorchIndex, TorchWheels
+from envbuilder.tools.protocols import ConflictError, Resolver, Spec
 from envbuilder.util.errors import InstallError, UnreachableError
 
 _GLIBC_MINORS = range(17, 50)
@@ -43,7 +44,7 @@ class PlanResolver:
         self._notes: list[str] = []
 
     def resolve(self, known: list[Pin] | None = None) -> Resolution:
-        """`known` is a solution to reuse if it fits."""
+        """Resolve the plan, reusing the `known` solution if it fits."""
         plan = self._plan
         index = TorchIndex(plan, specs.wheel_platform(plan), self._settings)
         family = index.family()
@@ -67,7 +68,7 @@ class PlanResolver:
         elsewhere = {p.name: self._other_pythons(p, spec) for p in pins if not p.has_wheel}
         return Resolution(
             plan,
-            tuple(self._as_given(pin) for pin in pins),
+            tuple(self._with_editable(pin) for pin in pins),
             family,
             tuple(self._notes),
             tuple(self._no_wheel(pin, spec) for pin in pins if not pin.has_wheel),
@@ -109,10 +110,10 @@ class PlanResolver:
         torch_alone = replace(spec, requirements=("torch",), as_of=day, later={})
         needed = {pin.name for pin in self._resolver.resolve(torch_alone)} - set(spec.later)
         runtime = set(filter(self._plan.inputs.catalog.policy.is_runtime, needed))
-        return dict.fromkeys(runtime or needed.intersection(conflict.names), day)
+        return dict.fromkeys(runtime or needed.intersection(conflict.packages), day)
 
     def _first_wheel(self, pin: Pin, spec: Spec) -> dict[str, date]:
-        """A source release of years ago may no longer build, where a later one has a wheel."""
+        """Return the day of the pin's next wheel, since old source may no longer build."""
         if pin.name in spec.later or not pin.version:
             return {}
         wheels = [
@@ -171,8 +172,9 @@ class PlanResolver:
     def _no_wheel(self, pin: Pin, spec: Spec) -> str:
         warning = f"{pin.line()} has no wheel for this machine, and is built from source."
         tags = {tag for file in self._release(pin) for tag in file.tags}
-        linux = spec.target.platform.startswith("linux") and tags
-        for minor in _GLIBC_MINORS if linux else ():
+        if not (tags and spec.target.platform.startswith("linux")):
+            return warning
+        for minor in _GLIBC_MINORS:
             if tags & replace(spec.target, os_version=f"2.{minor}").tags:
                 return f"{warning} It has one for glibc 2.{minor}; --glibc names the machine's."
         return warning
@@ -215,8 +217,8 @@ class PlanResolver:
                 "On another index that name may be a stranger's. Mirror it beside torch.",
             )
 
-    def _as_given(self, pin: Pin) -> Pin:
-        """A local folder is resolved like any other, and only installed differently."""
+    def _with_editable(self, pin: Pin) -> Pin:
+        """Mark an editable folder, which is resolved like any other and installed differently."""
         editable = any(d.editable and d.name == pin.name for d in self._plan.requirements)
         return replace(pin, editable=True) if editable and pin.path else pin
 

@@ -15,7 +15,7 @@ from packaging.version import Version
 
 from envbuilder.config.settings import Settings
 from envbuilder.index import File
-from envbuilder.lockfile.model import ConflictError, Pin, Resolver, Spec
+from envbuilder.lockfile.model import Pin
 from envbuilder.plan.constraints import applies, newest_patch
 from envbuilder.plan.model import Plan
 from envbuilder.project.model import Link
@@ -23,6 +23,7 @@ from envbuilder.project.requirement import altered, archive_release
 from envbuilder.project.versions import is_frozen
 from envbuilder.resolve.listings import Listings
 from envbuilder.resolve.specs import wheel_platform
+from envbuilder.tools.protocols import ConflictError, Resolver, Spec
 from envbuilder.util.errors import NoFitError, redact
 
 _MOST_ATTEMPTS = 100
@@ -64,18 +65,19 @@ class RoutingResolver:
                     queue.appendleft(choice | dict.fromkeys(found, 0))
                     continue
                 conflicts.append(conflict)
-                for name in conflict.names:
+                for name in conflict.packages:
                     if name in choice and choice[name] + 1 < len(candidates[name]):
                         queue.append(choice | {name: choice[name] + 1})
         raise conflicts[0]
 
     def add_hashes(self, pins: Sequence[Pin], spec: Spec) -> list[Pin]:
         others = [pin for pin in pins if pin.url not in self._chosen]
-        hashed = {pin.name: pin for pin in (self._inner.add_hashes(others, spec) if others else ())}
+        if others:
+            others = self._inner.add_hashes(others, spec)
+        hashed = {pin.name: pin for pin in others}
         for pin in pins:
             if file := self._chosen.get(pin.url):
-                sha256 = self._listings.sha256(file)
-                hashed[pin.name] = replace(pin, hashes=(sha256,), size=file.size or 0)
+                hashed[pin.name] = pin.with_files([self._listings.pin_file(file)])
         return [hashed[pin.name] for pin in pins]
 
     def _with_files(self, spec: Spec, files: dict[str, File]) -> list[Pin]:
@@ -113,7 +115,9 @@ def with_routed_extensions(plan: Plan, settings: Settings) -> Plan:
             or _fitting(Listings(settings, spec.links).files(name), name, spec)
         ):
             links = []
-        files = [f for link in links for f in _fitting(listings.files_on(link, name), name, spec)]
+        files = []
+        for link in links:
+            files += _fitting(listings.files_on(link, name), name, spec)
         if files:
             extension = altered(extension, url=files[0].url, specifier=SpecifierSet())
         elif route:
@@ -124,20 +128,22 @@ def with_routed_extensions(plan: Plan, settings: Settings) -> Plan:
 
 def _routes(spec: Spec) -> dict[str, Link]:
     """Return the index of each package that has one on this target, and no URL of its own."""
-    return {
-        package.name: link
-        for link in spec.links
-        for package in link.packages
-        if applies(package, spec.target.platform, spec.target.python)
-        and not any(r.url for r in _stated(package.name, (*spec.requirements, *spec.constraints)))
-    }
+    routes = {}
+    for link in spec.links:
+        for package in link.packages:
+            stated = _stated(package.name, (*spec.requirements, *spec.constraints))
+            has_url = any(requirement.url for requirement in stated)
+            if applies(package, spec.target.platform, spec.target.python) and not has_url:
+                routes[package.name] = link
+    return routes
 
 
 def _without_absent(spec: Spec, names: list[str]) -> Spec:
     """Keep other indexes from supplying packages of which their own index has nothing."""
     for name in names:
         if _stated(name, spec.requirements):
-            raise ConflictError(_absence(name, _routes(spec)[name], spec))
+            text = _absence(name, _routes(spec)[name], spec)
+            raise ConflictError(text, [name], about_python=True)
     absent = (f"{name}==0+not.on.its.index" for name in names)
     return replace(spec, constraints=(*spec.constraints, *absent))
 
@@ -192,6 +198,8 @@ def _stated(name: str, lines: Iterable[str]) -> list[Requirement]:
 
 def _release(line: str) -> tuple[str, Version] | None:
     """Return the name and version of an earlier lock's pin, if it has both."""
+    if "://" in line:
+        release = archive_release(line)
+        return (release[0], Version(release[1])) if release else None
     name, exact, version = line.partition("==")
-    release = archive_release(line) if "://" in line else (name, version) if exact else None
-    return (release[0], Version(release[1])) if release else None
+    return (name, Version(version)) if exact else None

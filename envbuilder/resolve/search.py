@@ -6,13 +6,14 @@ from packaging.version import Version
 
 from envbuilder.catalog.model import numbers
 from envbuilder.config.settings import Settings
-from envbuilder.lockfile.model import ConflictError, Pin, Resolver
+from envbuilder.lockfile.model import Pin
 from envbuilder.plan.constraints import ProjectConstraints
 from envbuilder.plan.model import Candidate, Plan
 from envbuilder.plan.planner import plan_for
 from envbuilder.resolve import specs
 from envbuilder.resolve.resolution import PlanResolver, Resolution
-from envbuilder.resolve.torch_index import NotListedError
+from envbuilder.resolve.torch_index import NotListedError, absent_version
+from envbuilder.tools.protocols import ConflictError, Resolver
 from envbuilder.util.progress import Progress
 
 
@@ -27,7 +28,7 @@ class Search:
         self._conflicts: list[ConflictError] = []
 
     def run(self) -> Resolution:
-        """Raises the first conflict if nothing resolves."""
+        """Return the best resolution, or raise the first conflict if there is none."""
         fallback: Resolution | None = None
         for python in self._pythons():
             if fallback and not any(python in has for has in fallback.wheels_elsewhere.values()):
@@ -67,7 +68,7 @@ class Search:
                 )
             except NotListedError as error:
                 self._progress.note(f"{error}.")
-                self._conflicts.append(ConflictError(f"{error}."))
+                self._conflicts.append(ConflictError(f"{error}.", ["torch"], about_python=True))
                 candidates.remove(candidate)
             except ConflictError as conflict:
                 self._record(conflict, plan)
@@ -105,10 +106,15 @@ class Search:
 
     def _steering(self, chosen: Candidate, best: Candidate, pins: list[Pin]) -> tuple[str, ...]:
         family = self._plan.inputs.catalog.policy.family
-        users = sorted({name for pin in pins if pin.name in family for name in pin.via} - {*family})
-        who = f"one of {', '.join(users)}" if len(users) > 1 else "".join(users)
-        reason = f"Not torch {best.build.torch}: {who} needs another release."
-        return () if chosen is best or not users else (reason,)
+        dependents: set[str] = set()
+        for pin in pins:
+            if pin.name in family:
+                dependents.update(pin.via)
+        users = sorted(dependents.difference(family))
+        if chosen is best or not users:
+            return ()
+        who = f"one of {', '.join(users)}" if len(users) > 1 else users[0]
+        return (f"Not torch {best.build.torch}: {who} needs another release.",)
 
     def _record(self, conflict: ConflictError, plan: Plan) -> None:
         """Keep the conflict, or end the search if no other torch or Python could avoid it."""
@@ -121,17 +127,17 @@ class Search:
     def _about_torch(self, conflict: ConflictError, plan: Plan) -> bool:
         catalog = plan.inputs.catalog
         tied = {"torch", *(pair.package for pair in catalog.pairs), *self._caps(plan.candidate)}
-        return any(name in tied or catalog.policy.is_runtime(name) for name in conflict.names)
+        return any(name in tied or catalog.policy.is_runtime(name) for name in conflict.packages)
 
     def _unaffected(
         self, candidates: list[Candidate], failed: Candidate, conflict: ConflictError
     ) -> list[Candidate]:
-        """Those that do not share what the conflict was about."""
+        """Return the candidates that do not share what the conflict was about."""
         if not self._about_torch(conflict, self._plan_for(failed, failed.pythons[0])):
             return []
-        if "absent.from" in str(conflict):
+        if absent_version(failed.build.variant) in conflict.versions:
             return [candidate for candidate in candidates if candidate is not failed]
-        caps = self._caps(failed).intersection(conflict.names)
+        caps = self._caps(failed).intersection(conflict.packages)
         return [
             candidate
             for candidate in candidates

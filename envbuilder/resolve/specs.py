@@ -7,9 +7,10 @@ from datetime import date, timedelta
 from packaging.version import Version
 
 from envbuilder.catalog.model import numbers
-from envbuilder.lockfile.model import Spec, WheelPlatform, torch_links
+from envbuilder.lockfile.model import WheelPlatform, torch_links
 from envbuilder.plan.model import Plan
 from envbuilder.resolve.torch_index import TorchWheels
+from envbuilder.tools.protocols import Spec
 
 # An extension is built without isolation, so its build tools must be in the environment.
 _BUILD_TOOLS = ("setuptools", "wheel", "ninja", "packaging", "numpy", "psutil")
@@ -24,14 +25,14 @@ def wheel_platform(plan: Plan) -> WheelPlatform:
 
 
 def pinned_spec(plan: Plan, family: TorchWheels) -> Spec:
-    """With torch fixed to the plan's build. `===` admits no local label but the one given."""
+    """Return the spec with torch fixed to the plan's build. `===` admits no other local label."""
     torch = family.constraints or (f"torch==={plan.torch_version}",)
     spec = _spec(plan, (*torch, *map(str, plan.constraints)))
     return replace(spec, links=spec.links + torch_links(plan.torch_index, plan.build, family.pages))
 
 
 def open_spec(plan: Plan, versions: Iterable[Version]) -> Spec:
-    """With torch free among some releases, to learn which the project's packages want."""
+    """Return the spec with torch free among some releases, to learn which the project needs."""
     allowed = sorted(set(versions))
     known = {build.torch for build in plan.inputs.catalog.builds}
     gaps = [f"!={v}" for v in sorted(known - set(allowed)) if allowed[0] < v < allowed[-1]]
@@ -57,6 +58,6 @@ def _spec(plan: Plan, constraints: tuple[str, ...]) -> Spec:
 
 
 def torch_day(plan: Plan) -> date | None:
-    """The date that applies to torch and what it needs, when it is later than `--as-of`."""
+    """Return the date that applies to torch and what it needs, when it is later than `--as-of`."""
     as_of, day = plan.inputs.overrides.as_of, plan.build.released + _UPLOAD_DAYS
     return day if as_of and day > as_of else None

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from envbuilder.lockfile.model import Pin, Resolver, Spec
+from envbuilder.lockfile.model import Pin, PinFile
 from envbuilder.project.draft import Draft, relative
 from envbuilder.project.local import package_folder, stated_needs
 from envbuilder.project.model import Dependency, Link, Project
@@ -23,6 +23,7 @@ from envbuilder.project.package import packaging_files, read_package
 from envbuilder.project.requirement import guessed_name
 from envbuilder.resolve.archives import archive_metadata, file_sha256, local_archives, local_file
 from envbuilder.resolve.placeholders import write_empty_wheel
+from envbuilder.tools.protocols import Resolver, Spec
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError
 from envbuilder.util.files import local_path
@@ -66,11 +67,16 @@ class StaticResolver:
         real = {file_sha256(wheel): archive for wheel, archive in self._archives.items()}
         hashed = {}
         for pin in listed:
-            hashes = sorted(file_sha256(real[sha]) if sha in real else sha for sha in pin.hashes)
-            hashed[pin.name] = replace(pin, hashes=tuple(hashes))
+            files = []
+            for file in pin.files:
+                if archive := real.get(file.sha256):
+                    file = replace(file, url=archive.as_uri(), sha256=file_sha256(archive))
+                files.append(file)
+            hashed[pin.name] = pin.with_files(files)
         for pin in pins:
             if pin.path and pin.path.is_file():
-                hashed[pin.name] = replace(pin, hashes=(file_sha256(pin.path),))
+                file = PinFile(pin.path.name, pin.url, file_sha256(pin.path))
+                hashed[pin.name] = pin.with_files([file])
         return [hashed.get(pin.name, pin) for pin in pins]
 
     def caveats(self, pins: Sequence[Pin] | None = None) -> list[str]:
@@ -129,10 +135,8 @@ class StaticResolver:
         if link not in self._folders:
             folder = self._root.make_folder(f"links-{len(self._folders)}")
             for archive in local_archives(path, link.kind):
-                name, metadata = (
-                    canonicalize_name(guessed_name(archive.as_uri())),
-                    _of_archive(archive),
-                )
+                name = canonicalize_name(guessed_name(archive.as_uri()))
+                metadata = _archive_stand_in(archive)
                 wheel = folder / _file_name(name, metadata.version, archive)
                 self._write(wheel, name, metadata)
                 self._archives[wheel] = archive
@@ -154,12 +158,12 @@ class StaticResolver:
     def _read(self, url: str) -> _Metadata:
         path = local_path(url)
         if path and path.is_dir():
-            return self._of_folder(package_folder(url, path))
+            return self._folder_stand_in(package_folder(url, path))
         if path and path.is_file():
-            return _of_archive(path)
+            return _archive_stand_in(path)
         return _Metadata(caveat="What it needs is left out.")
 
-    def _of_folder(self, folder: Path) -> _Metadata:
+    def _folder_stand_in(self, folder: Path) -> _Metadata:
         draft = Draft(self._base)
         try:
             package = read_package(packaging_files(folder), self._base)
@@ -174,12 +178,11 @@ class StaticResolver:
                 )
             except (InputError, ValueError):
                 unread.append(extra)
-        requirements = [
-            _for_extra(need.requirement, extra)
-            for extra, found in needs.items()
-            for need in found
-            if self._may_be_sent(need, draft)
-        ]
+        requirements = []
+        for extra, found in needs.items():
+            for need in found:
+                if self._may_be_sent(need, draft):
+                    requirements.append(_for_extra(need.requirement, extra))
         caveat = "What its files declare is resolved, and anything that its build adds is left out."
         if unread:
             caveat += f" So are the extras {', '.join(unread)}."
@@ -195,7 +198,7 @@ class StaticResolver:
         return not private or str(need.requirement).partition(";")[0].strip() in self._seen
 
 
-def _of_archive(path: Path) -> _Metadata:
+def _archive_stand_in(path: Path) -> _Metadata:
     file, raw = local_file(path), archive_metadata(path)
     version = file.version if file else _version((raw or {}).get("version", ""))
     if raw is None:
@@ -224,9 +227,10 @@ def _is_local(url: str | None) -> bool:
 
 
 def _file_name(name: str, version: Version, original: Path | None) -> str:
-    """Return the stand-in's name. That of a wheel keeps the wheel's tags."""
-    is_wheel = original and original.suffix == ".whl" and local_file(original)
-    tags = "-".join(original.stem.split("-")[-3:]) if original and is_wheel else "py3-none-any"
+    """Return the stand-in's name, which keeps the tags of a wheel that it stands for."""
+    tags = "py3-none-any"
+    if original and original.suffix == ".whl" and local_file(original):
+        tags = "-".join(original.stem.split("-")[-3:])
     return f"{name.replace('-', '_')}-{version}-{tags}.whl"
 
 

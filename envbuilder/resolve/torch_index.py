@@ -9,6 +9,8 @@ import json
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from hashlib import sha256
+from typing import NamedTuple
+from urllib.parse import unquote
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -16,11 +18,18 @@ from packaging.version import Version
 
 from envbuilder.config.settings import Settings
 from envbuilder.index import File, Index
-from envbuilder.lockfile.model import Pin, WheelPlatform
+from envbuilder.lockfile.model import Pin, PinFile, WheelPlatform
 from envbuilder.plan.model import Plan
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import UnreachableError
-from envbuilder.util.shapes import shaped_json
+from envbuilder.util.schema import parse_json
+
+
+class _Remembered(NamedTuple):
+    wheels: list[tuple[str, str, str, list[str]]]
+    """Each one's name, version, URL and hashes."""
+    absent: tuple[str, ...]
+    pages: tuple[str, ...]
 
 
 class TorchIndexError(UnreachableError):
@@ -33,7 +42,7 @@ class NotListedError(Exception):
 
 @dataclass(frozen=True)
 class TorchWheels:
-    """Empty for a build that the main index serves."""
+    """The torch family's wheels. There are none for a build that the main index serves."""
 
     wheels: tuple[Pin, ...] = ()
     absent: tuple[str, ...] = ()
@@ -54,7 +63,7 @@ class TorchIndex:
         self._plan, self._target, self._settings = plan, target, settings
         self._url = f"{plan.torch_index}/whl/{plan.build.variant}"
         key = sha256(f"{self._url} {plan.build} {target}".encode()).hexdigest()[:32]
-        # The last answer to this question, which is all that `--offline` has to go on.
+        # What the pages last listed, which is all that `--offline` has to go on.
         self._memory = settings.cache_dir / "families" / f"{key}.json"
 
     def family(self) -> TorchWheels:
@@ -70,7 +79,7 @@ class TorchIndex:
             raise TorchIndexError(error.message, hint) from error
 
     def check_reachable(self) -> None:
-        """For a stored lock, whose installer will name any wheel that is missing."""
+        """Raise if the index cannot be reached. The installer will name any missing wheel."""
         with contextlib.suppress(NotListedError):
             self.family()
 
@@ -79,9 +88,10 @@ class TorchIndex:
         wheels = []
         with Index(self._url, self._settings) as index:
             for wheel in family.wheels:
-                file = File(wheel.name, wheel.url, Version(wheel.version), frozenset())
-                unhashed = wheel.name in names and not wheel.hashes
-                wheels.append(replace(wheel, hashes=(index.sha256(file),)) if unhashed else wheel)
+                if wheel.name in names and not wheel.hashes:
+                    file = File(wheel.name, wheel.url, Version(wheel.version), frozenset())
+                    wheel = wheel.with_files([replace(wheel.files[0], sha256=index.sha256(file))])
+                wheels.append(wheel)
         if wheels and "@" not in self._url:  # Credentials are not written down.
             listed = [[w.name, w.version, w.url, w.hashes] for w in wheels]
             answer = json.dumps([listed, family.absent, family.pages])
@@ -90,13 +100,19 @@ class TorchIndex:
 
     def _recall(self) -> TorchWheels | None:
         try:
-            wheels, absent, pages = shaped_json(
-                self._memory.read_bytes(), ([(str, str, str, [str])], [str], [str])
-            )
-            pins = tuple(Pin(n, version, url, hashes=tuple(h)) for n, version, url, h in wheels)
+            wheels, absent, pages = parse_json(self._memory.read_bytes(), _Remembered)
         except (OSError, ValueError):
             return None
-        return TorchWheels(pins, tuple(absent), tuple(pages), self._url)
+        pins = []
+        for name, version, url, hashes in wheels:
+            file = PinFile(unquote(url.rpartition("/")[2]), url, hashes[0] if hashes else "")
+            pins.append(Pin(name, version, url).with_files([file]))
+        return TorchWheels(tuple(pins), absent, pages, self._url)
+
+
+def absent_version(variant: str) -> str:
+    """Return a version that no index has, and that tells the reader of a conflict why."""
+    return f"0+absent.from.{variant}"
 
 
 def _read(index: Index, plan: Plan, target: WheelPlatform) -> TorchWheels:
@@ -122,17 +138,15 @@ def _read(index: Index, plan: Plan, target: WheelPlatform) -> TorchWheels:
         if name == "torch" and not fitting:
             raise NotListedError(f"{index.url} has no torch {plan.build} for Python {plan.python}")
         if not fitting:
-            absent.append(f"{name}==0+absent.from.{plan.build.variant}")
+            absent.append(f"{name}=={absent_version(plan.build.variant)}")
             continue
         file = max(fitting, key=lambda file: (file.version.local == label, file.version, file.name))
         if name == "torch":
             index.check_reachable(file)
-        hashes = (file.sha256,) if file.sha256 else ()
-        wheels.append(Pin(name, str(file.version), file.url, hashes=hashes, size=file.size or 0))
-    names = (
-        map(canonicalize_name, index.projects())
-        if plan.build.accelerator in ("rocm", "xpu")
-        else ()
-    )
-    pages = tuple(name for name in names if catalog.policy.is_index_only(name))
+        pinned = PinFile(file.name, file.url, file.sha256 or "", file.size or 0)
+        wheels.append(Pin(name, str(file.version), file.url).with_files([pinned]))
+    pages: tuple[str, ...] = ()
+    if plan.build.accelerator in ("rocm", "xpu"):
+        names = map(canonicalize_name, index.projects())
+        pages = tuple(filter(catalog.policy.is_index_only, names))
     return TorchWheels(tuple(wheels), tuple(absent), pages, index.url)

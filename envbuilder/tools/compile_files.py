@@ -1,7 +1,7 @@
-"""The requirements files that go into `uv pip compile` and `pip-compile`, and come out."""
+"""What `uv pip compile` and `pip-compile` share: the files that they read, and their output."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,10 +9,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envbuilder.lockfile.locations import with_credentials
-from envbuilder.lockfile.model import Pin, Spec
+from envbuilder.lockfile.model import Pin
+from envbuilder.tools.protocols import ConflictError, Spec
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
-from envbuilder.util.templating import render
 
 OUTPUT = "requirements.txt"
 ARGUMENTS = ("requirements.in", "--annotation-style=line", "--no-header")
@@ -20,10 +20,12 @@ ARGUMENTS = ("requirements.in", "--annotation-style=line", "--no-header")
 
 @contextmanager
 def spec_folder(spec: Spec, preferred: tuple[str, ...]) -> Iterator[Path]:
-    """A private folder with the files that `ARGUMENTS` names.
+    """Yield a private folder with the files that `ARGUMENTS` names.
 
     Both tools keep the pins of an existing output file wherever they can.
     """
+    from envbuilder.util.templating import render  # It imports jinja2, which is slow.
+
     with Root.temporary() as root:
         # The last pip-tools for Python 3.7 has no option for constraints.
         for file, start, lines in (
@@ -37,6 +39,7 @@ def spec_folder(spec: Spec, preferred: tuple[str, ...]) -> Iterator[Path]:
 
 
 def parse_pins(output: str, spec: Spec) -> list[Pin]:
+    """Return the pins in a compiled requirements file."""
     # Resolvers mask the credentials in a URL, and the installer needs them.
     given = [re.split(r"@ (?=[\w+]+://)", line)[-1] for line in spec.requirements if "://" in line]
     pins = []
@@ -62,3 +65,17 @@ def parse_pins(output: str, spec: Spec) -> list[Pin]:
             )
         )
     return pins
+
+
+def parse_conflict(
+    said: str, missing: Iterable[str], unbuildable: Pin | None = None
+) -> ConflictError:
+    """Return the conflict that a resolver explains. Each tool words the `missing` its own way."""
+    return ConflictError(
+        said,
+        versions=re.findall(r"[=<>] ?(\d(?:[\w!.+]*\w)?)", said),
+        missing=missing,
+        about_python=bool(re.search(r"(?i)(?<![\w-])python(?![\w-])|\bcp3\d", said)),
+        unbuildable=unbuildable,
+        missing_modules=re.findall(r"No module named '([\w.]+)'", said),
+    )

@@ -25,7 +25,7 @@ _CREDENTIALS = re.compile(r"(?i)(https?://)[^/]*@([^/]+/)")
 
 
 def clone(source: Source, destination: Path, ref: str | None, settings: Settings) -> Source:
-    """The source as a checkout at `destination`, which appears whole or not at all."""
+    """Return the source as a checkout at `destination`, which appears whole or not at all."""
     if not source.repository or not split_remote(source.repository):
         raise InputError(f"{source.name} has no repository to clone.", "Give a git URL.")
     ref = ref or source.ref
@@ -50,7 +50,7 @@ def clone(source: Source, destination: Path, ref: str | None, settings: Settings
 
 
 def last_commit_date(folder: Path) -> date:
-    """The day of the checked-out commit, in UTC."""
+    """Return the day of the checked-out commit, in UTC."""
     result = _git(folder, "log", "-1", "--no-show-signature", "--format=%ct")
     if not result.ok or not result.stdout.strip().isdigit():
         raise InputError(
@@ -78,7 +78,7 @@ def _is_empty_folder(path: Path) -> bool:
 
 
 def _configuration(repository: str) -> dict[str, str]:
-    """Settings for this run alone. As variables, they are in no file and no process listing."""
+    """Return git's settings for this run as variables, which no file or process list shows."""
     entries = {"http.lowSpeedLimit": "1", "http.lowSpeedTime": "60"}
     if match := _CREDENTIALS.match(repository):
         entries[f"url.{match[0]}.insteadOf"] = match[1] + match[2]
@@ -113,7 +113,7 @@ def _clone_whole(url: str, destination: Path, ref: str | None, env: Mapping[str,
 
 
 def _fetched(checkout: Path, url: str, ref: str, env: Mapping[str, str]) -> str:
-    """What to check out for a ref. A clone lacks commits that no branch or tag leads to."""
+    """Return what to check out for a ref. A clone lacks commits that no branch or tag leads to."""
     if _commit(checkout, ref):
         return ref
     if _git(checkout, "fetch", "--quiet", "--", "origin", ref, env=env).ok:

@@ -1,26 +1,29 @@
-"""Resolving with pip-tools, for places where uv is not allowed."""
+"""Resolving with pip-tools and installing with pip, for places where uv is not allowed."""
 
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from envbuilder.config.settings import Settings
-from envbuilder.lockfile.model import ConflictError, Pin, PythonSource, Spec
+from envbuilder.lockfile.model import Pin
 from envbuilder.machine.host import this_platform
 from envbuilder.project.model import Link, open_links
-from envbuilder.resolve.listings import Listings
 from envbuilder.tools import compile_files
-from envbuilder.tools.uv import index_failure
+from envbuilder.tools.failures import check, index_failure
+from envbuilder.tools.protocols import InstallOptions, Spec
+from envbuilder.tools.pythons import Pythons
 from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError, InstallError
+from envbuilder.util.progress import Progress
 
 _NO_SOLUTION = "ResolutionImpossible|No matching distribution|requires a different Python"
 _NO_NETWORK = r"Retrying \(Retry\(total=0|HTTP error \d|Could not fetch URL"
+_BAD_HASH = "DO NOT MATCH THE HASHES"
 # pip-tools uses pip's internals, and its last release for Python 3.7 is older than pip's.
 _TOOLS = ("pip-tools", "pip<23.2; python_version < '3.8'", "pip; python_version >= '3.8'")
 
@@ -30,7 +33,7 @@ def venv_python(prefix: Path) -> Path:
 
 
 def pip_variables(settings: Settings, links: Iterable[Link] = ()) -> Mapping[str, str]:
-    """Settings for pip that replace every configuration file."""
+    """Return the settings for pip that replace every configuration file."""
     index = urlsplit(settings.index_url or "")
     variables = {
         **settings.network_variables(),
@@ -59,11 +62,11 @@ class PipToolsResolver:
     def __init__(
         self,
         settings: Settings,
-        pythons: PythonSource,
+        pythons: Pythons,
         preferred: tuple[str, ...] = (),
         tool_settings: Settings | None = None,
     ) -> None:
-        """`tool_settings` says where pip-tools itself comes from, if from somewhere else."""
+        """Take pip-tools itself from where `tool_settings` says, if that is somewhere else."""
         self._tool_settings = tool_settings or settings
         if settings.offline:
             raise InputError("pip cannot resolve from its cache.", "Drop --offline, or use uv.")
@@ -101,17 +104,20 @@ class PipToolsResolver:
         if re.search(_NO_NETWORK, result.stderr):
             raise index_failure(result, self._settings)
         if re.search(_NO_SOLUTION, result.stderr):
-            # pip does not say when a release is missing only because of the Python.
-            missing = "No matching distribution" in said
-            raise ConflictError(said + (f" (on Python {spec.target.python})" if missing else ""))
+            missing = re.findall(r"No matching distribution found for ([\w.-]+)", said)
+            conflict = compile_files.parse_conflict(said, missing)
+            if missing:  # pip does not say when a release is missing only because of the Python.
+                conflict.args = (f"{said} (on Python {spec.target.python})",)
+                conflict.about_python = True
+            raise conflict
         raise InstallError(
             f"pip-compile failed:\n{said}",
             "If a source release did not build, try another --python.",
         )
 
     def add_hashes(self, pins: Sequence[Pin], spec: Spec) -> list[Pin]:
-        """From the indexes' pages: `--generate-hashes` may download every platform's wheels."""
-        return Listings(self._settings, spec.links).add_hashes(pins, spec.target)
+        """Add none: `--generate-hashes` may download every platform's wheels."""
+        return list(pins)
 
     def _tool(self, python: str) -> Path:
         cache = Root(self._settings.cache_dir)
@@ -136,8 +142,49 @@ class PipToolsResolver:
         return venv_python(folder)
 
 
+class PipInstaller:
+    def __init__(self, settings: Settings, progress: Progress) -> None:
+        self._settings, self._progress = settings, progress
+
+    def make_venv(self, python: Path, prefix: Path) -> None:
+        command = (python, "-I", "-m", "venv", prefix)
+        result = process.run(command, env={"TMPDIR": str(self._settings.scratch())})
+        check(result, "Making the environment")
+
+    def install(self, options: InstallOptions, find_damaged: Callable[[], set[str]]) -> None:
+        """Install. pip unpacks each wheel anew, so damage shows only as a wrong hash."""
+        result = self._attempt(options)
+        if _BAD_HASH in result.stderr and "Using cached" in result.stdout:
+            self._progress.note("The cache may be damaged. Downloading again.")
+            result = self._attempt(options)
+        check(result, "The installation")
+
+    def uninstall(self, python: Path, names: Sequence[str]) -> None:
+        result = process.run([python, "-I", "-m", "pip", "uninstall", "--yes", *names])
+        check(result, "Uninstalling")
+
+    def fetch(self, options: InstallOptions) -> None:
+        """Do nothing: pip caches only what an index allows it to, so all might come twice."""
+
+    def is_cached(self, options: InstallOptions) -> bool:
+        return False  # pip copies every file.
+
+    def _attempt(self, options: InstallOptions) -> process.Result:
+        quiet = ("--no-compile", "--no-warn-script-location")
+        result = process.run(
+            [options.python, "-I", "-m", "pip", "install", *quiet, *options.arguments()],
+            env={**pip_variables(self._settings, options.links), **options.build_variables},
+            cwd=options.folder,
+            on_line=self._progress.detail,
+        )
+        if _BAD_HASH in result.stderr:  # pip would use that download again, and cannot forget one.
+            for folder in self._settings.cache_dir.glob("pip/http*"):
+                Root(self._settings.cache_dir).discard(folder)
+        return result
+
+
 def _without_traceback(text: str) -> str:
-    """pip-compile reports a conflict as an uncaught exception."""
+    """Drop the traceback: pip-compile reports a conflict as an uncaught exception."""
     text = re.sub(
         r"(?m)^Traceback .*\n(?:[ \t].*\n)*|^During handling.*\n|^The above exc.*\n", "", text
     )

@@ -3,16 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.config.settings import Settings
-from envbuilder.lockfile.model import Resolver
-from envbuilder.tools.conda import Conda, get_conda
-from envbuilder.tools.installers import Installer, PipInstaller, UvInstaller
-from envbuilder.tools.pip import PipToolsResolver
+from envbuilder.tools.pip import PipInstaller, PipToolsResolver
+from envbuilder.tools.protocols import Installer, Resolver
 from envbuilder.tools.pythons import Interpreter, Pythons
-from envbuilder.tools.uv import UvResolver
+from envbuilder.tools.uv import UvInstaller, UvResolver
 from envbuilder.util.progress import Progress
+
+if TYPE_CHECKING:
+    from envbuilder.tools.conda import Conda
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ class Toolbox:
         return (PipInstaller if self._uses_pip else UvInstaller)(self.settings, self.progress)
 
     @cached_property
-    def conda(self) -> Conda:
+    def conda(self) -> "Conda":
+        from envbuilder.tools.conda import get_conda  # It imports requests, which is slow.
+
         return get_conda(self._program_settings, self.progress)
 
     def resolver(

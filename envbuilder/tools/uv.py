@@ -1,4 +1,4 @@
-"""Resolving with uv."""
+"""Resolving and installing with uv."""
 
 import re
 import sys
@@ -7,26 +7,35 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
+import msgspec
+from packaging.pylock import Package, Pylock, PylockValidationError
 from packaging.utils import canonicalize_name
 
 from envbuilder.catalog.model import MACOS, WINDOWS, numbers
 from envbuilder.config.settings import Settings
-from envbuilder.index import proxy_for
-from envbuilder.lockfile.model import ConflictError, Pin, PythonSource, Spec, WheelPlatform
+from envbuilder.lockfile.model import Pin, PinFile, WheelPlatform
 from envbuilder.plan.constraints import newest_patch
 from envbuilder.project.model import Link, open_links
 from envbuilder.tools import compile_files
+from envbuilder.tools.failures import check, index_failure
+from envbuilder.tools.protocols import ConflictError, InstallOptions, Spec
+from envbuilder.tools.pythons import Pythons
 from envbuilder.util import hints, process
+from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
 from envbuilder.util.files import local_path, parse_toml
-from envbuilder.util.shapes import shaped
+from envbuilder.util.progress import Progress
 
 _GLIBC_MINORS = (17, 28, *range(31, 41))  # Those that `--python-platform` takes.
 _NO_ACCESS = re.compile(r"\b40[13] (?:Unauthorized|Forbidden)|network was disabled")
 _BUILDING = re.compile(r"DEBUG (?:Preparing metadata for|Building): (.+)")
-_FILE = {"hashes?": {"sha256?": str}, "size?": int}
-_PYLOCK = {"packages?": [{"name": str, "wheels?": [_FILE], "sdist?": _FILE, "archive?": _FILE}]}
+_MISSING = re.compile(
+    r"([\w.-]+)(?:\[\S*\])? was not found in"
+    r"|(?:no versions? of|only the following versions of) ([\w.-]+)"
+    r"|only ([\w.-]+)\S* is available"
+)
 
 
 def run_uv(
@@ -38,7 +47,7 @@ def run_uv(
     cwd: Path | None = None,
     on_line: Callable[[str], None] | None = None,
 ) -> process.Result:
-    """Addresses go through the environment, where their credentials stay out of `ps`."""
+    """Run uv. Addresses go through the environment, where their credentials stay out of `ps`."""
     try:
         from uv import find_uv_bin
 
@@ -73,32 +82,15 @@ def run_uv(
     )
 
 
-def index_failure(result: process.Result, settings: Settings) -> InstallError:
-    if remedy := hints.for_disk(result.stderr):
-        return InstallError(f"Resolving failed:\n{result.tail()}", remedy)
-    if settings.offline:
-        return InstallError(f"The cache lacks something:\n{result.tail()}", "Drop --offline.")
-    if remedy := hints.for_git(result.stderr):
-        return InstallError(f"A git repository could not be fetched:\n{result.tail()}", remedy)
-    unreached = re.search(r"(?s)for url \((\S+)\).*\(Connect\)", result.stderr)
-    proxy = unreached and proxy_for(unreached[1], settings)
-    route = f" through the proxy {proxy}" if proxy else ""
-    return InstallError(
-        f"The indexes could not be read{route}:\n{result.tail()}",
-        hints.for_network(result.stderr + route)
-        or "Check the network, proxy, certificates and credentials, or name a mirror: --index-url.",
-    )
-
-
 class UvResolver:
     def __init__(
         self,
         settings: Settings,
-        pythons: PythonSource,
+        pythons: Pythons,
         preferred: tuple[str, ...] = (),
         on_build: Callable[[str], None] | None = None,
     ) -> None:
-        """`on_build` is told each package whose build is about to run, for its metadata."""
+        """Have `on_build` told each package whose build is about to run, for its metadata."""
         self._on_build = on_build
         self._settings, self._pythons, self._preferred = settings, pythons, preferred
         self._refreshed: set[str] = set()
@@ -113,35 +105,30 @@ class UvResolver:
         )
 
     def add_hashes(self, pins: Sequence[Pin], spec: Spec) -> list[Pin]:
-        """`--generate-hashes` lists every platform's files; a pylock lists the target's."""
+        """Take the files from a pylock, since `--generate-hashes` lists every platform's."""
         exact = replace(spec, requirements=tuple(pin.line() for pin in pins), constraints=())
         pylock = self._compile(exact, "--no-deps", "--format=pylock.toml")
-        hashed = []
-        for pin, package in zip(pins, _pylock_entries(pylock, pins), strict=True):
-            files = package.get("wheels") or [
-                package[k] for k in ("sdist", "archive") if k in package
-            ]
-            hashes = {file.get("hashes", {}).get("sha256", "") for file in files}
-            hashed.append(
-                replace(
-                    pin,
-                    hashes=tuple(sorted(hashes - {""})),
-                    size=max((file.get("size", 0) for file in files), default=0),
-                    has_wheel=bool(package.get("wheels") or pin.url),
-                )
-            )
-        return hashed
+        try:
+            packages = _read_pylock(pylock)
+            return [pin.with_files(_files(packages[pin.name])) for pin in pins]
+        except (KeyError, ValueError, PylockValidationError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise InstallError(
+                f"uv's list of files cannot be read: {cause}.",
+                "Upgrade envbuild, or use --installer pip.",
+            ) from error
 
     def _refresh_folders(self, spec: Spec, dates: list[str]) -> None:
-        """uv keeps a folder's metadata until a packaging file changes, whatever files that reads.
+        """Have uv read the metadata of local folders again.
 
+        It keeps that until a packaging file changes, whatever other files that one reads.
         `--refresh-package` needs the folder's name and the network. `--upgrade` needs neither.
         """
-        folders = {
-            line
-            for line in spec.requirements
-            if (path := local_path(line.rpartition("@ ")[2])) and path.is_dir()
-        } - self._refreshed
+        folders = set()
+        for line in set(spec.requirements) - self._refreshed:
+            path = local_path(line.rpartition("@ ")[2])
+            if path and path.is_dir():
+                folders.add(line)
         if folders:
             alone = replace(spec, requirements=tuple(sorted(folders)), constraints=())
             self._compile(alone, "--no-deps", "--upgrade", *dates)
@@ -183,23 +170,115 @@ class UvResolver:
                 self._pythons.get(target.python)
                 return self._compile(spec, *options)
             if "build backend" in said or "build-system" in said or "setup.py" in said:
-                raise ConflictError(said, Pin(canonicalize_name(built[1]), built[2] or ""))
+                raise _conflict(said, Pin(canonicalize_name(built[1]), built[2] or ""))
         elif "No solution found" in said and not _NO_ACCESS.search(said):
-            raise ConflictError(re.sub(r"^.*\n\s*cause: ", "", said, count=1))
+            raise _conflict(re.sub(r"^.*\n\s*cause: ", "", said, count=1))
         raise index_failure(result, self._settings)
 
 
-def _pylock_entries(text: str, pins: Sequence[Pin]) -> list[dict[str, Any]]:
-    try:
-        pylock = shaped(parse_toml(text, "uv's output"), _PYLOCK)
-        packages = {package["name"]: package for package in pylock.get("packages", ())}
-        shaped(packages, {pin.name: dict for pin in pins})
-    except ValueError as error:
-        raise InstallError(
-            f"uv's list of files cannot be read: {error}.",
-            "Upgrade envbuild, or use --installer pip.",
-        ) from error
-    return [packages[pin.name] for pin in pins]
+class UvInstaller:
+    def __init__(self, settings: Settings, progress: Progress) -> None:
+        self._settings, self._progress = settings, progress
+
+    def make_venv(self, python: Path, prefix: Path) -> None:
+        arguments = ["venv", "--no-project", "--allow-existing", f"--python={python}", str(prefix)]
+        check(run_uv(arguments, self._settings), "Making the environment")
+
+    def install(self, options: InstallOptions, find_damaged: Callable[[], set[str]]) -> None:
+        renewed: set[str] = set()
+        while True:
+            result = self._attempt(options, renewed)
+            damaged = find_damaged() if result.ok else _unlinkable(result)
+            names = sorted(damaged - renewed)
+            if not names:
+                break
+            self._progress.note(f"The cache is damaged. Fetching {', '.join(names)} again.")
+            clean = ["cache", "clean", "--force", *names]
+            check(run_uv(clean, self._settings), "Clearing the damaged packages from the cache")
+            renewed.update(names)
+        check(result, "The installation")
+
+    def uninstall(self, python: Path, names: Sequence[str]) -> None:
+        arguments = ["pip", "uninstall", f"--python={python}", *names]
+        check(run_uv(arguments, self._settings), "Uninstalling")
+
+    def fetch(self, options: InstallOptions) -> None:
+        if not self.is_cached(options):
+            self._trial(options)
+
+    def is_cached(self, options: InstallOptions) -> bool:
+        result = self._trial(options, "--dry-run", "--offline")
+        return result.ok and "Would download" not in result.stderr
+
+    def _attempt(self, options: InstallOptions, renewed: set[str]) -> process.Result:
+        flags = ["--no-sources", *(f"--reinstall-package={name}" for name in sorted(renewed))]
+        # What a hash pins cannot have changed, so the cache need not ask the index first.
+        if options.require_hashes:
+            result = self._run(replace(options, wheels_only=True), [*flags, "--offline"])
+            if result.ok:
+                return result
+        return self._run(options, flags, self._progress.detail)
+
+    def _trial(self, options: InstallOptions, *flags: str) -> process.Result:
+        """Install beside the cache, where links cost nothing, since uv cannot just download."""
+        with Root.temporary(self._settings.scratch()) as trial:
+            return self._run(options, [f"--target={trial.folder}", *flags], self._show_download)
+
+    def _run(
+        self,
+        options: InstallOptions,
+        flags: Sequence[str],
+        on_line: Callable[[str], None] | None = None,
+    ) -> process.Result:
+        return run_uv(
+            ["pip", "install", f"--python={options.python}", *flags, *options.arguments()],
+            self._settings,
+            links=options.links,
+            variables=options.build_variables,
+            cwd=options.folder,
+            on_line=on_line,
+        )
+
+    def _show_download(self, line: str) -> None:
+        if line.lstrip().startswith("Download"):
+            self._progress.detail(line)
+
+
+def _conflict(said: str, unbuildable: Pin | None = None) -> ConflictError:
+    unwrapped = " ".join(said.split())
+    missing = ["".join(groups) for groups in _MISSING.findall(unwrapped)]
+    return compile_files.parse_conflict(said, missing, unbuildable)
+
+
+def _unlinkable(result: process.Result) -> set[str]:
+    """Return the packages that uv could not take from its cache."""
+    said = "" if hints.for_disk(result.stderr) else result.stderr
+    return set(map(canonicalize_name, re.findall(r"Failed to install: ([^\s-]+)-\S+\.whl", said)))
+
+
+def _read_pylock(text: str) -> dict[str, Package]:
+    """Return the packages by name. Source is kept only where there is no wheel, as an archive."""
+    document = parse_toml(text, "uv's output")
+    entries = msgspec.convert(document.get("packages", []), list[dict[str, Any]])
+    for entry in entries:
+        # An sdist must have a standard file name, which old releases often lack.
+        sdist = entry.pop("sdist", None)
+        if sdist and not entry.get("wheels"):
+            entry["archive"] = sdist
+    pylock = Pylock.from_dict({**document, "packages": entries})
+    return {package.name: package for package in pylock.packages}
+
+
+def _files(package: Package) -> list[PinFile]:
+    files = []
+    # A package has wheels or an archive, never both. A repository or a folder has neither.
+    for file in (*(package.wheels or ()), package.archive):
+        if file is None:
+            continue
+        place = unquote(urlsplit(file.url).path) if file.url else file.path or ""
+        sha256 = file.hashes.get("sha256", "")
+        files.append(PinFile(Path(place).name, file.url or "", sha256, file.size or 0))
+    return files
 
 
 def _end_of(day: date) -> str:

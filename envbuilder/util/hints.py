@@ -80,7 +80,7 @@ def for_network(said: str) -> str | None:
 
 @contextmanager
 def as_install_errors() -> Iterator[None]:
-    """Any file operation can fail, so the entry points explain that once for all of them."""
+    """Turn the failure of any file operation into an error with a next step."""
     try:
         yield
     except OSError as error:

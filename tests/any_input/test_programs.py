@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from envbuilder.config.settings import load_settings
-from envbuilder.lockfile.model import Pin, Spec, WheelPlatform
+from envbuilder.lockfile.model import Pin, WheelPlatform
 from envbuilder.tools.compile_files import parse_pins
 from envbuilder.tools.conda import named_prefix
+from envbuilder.tools.protocols import Spec
 from envbuilder.tools.pythons import Pythons, named_interpreter
 from envbuilder.tools.uv import UvResolver
 from envbuilder.util.progress import Progress
@@ -20,7 +21,14 @@ a @ git+https://****@example.org/a@0abc  # via -r requirements.in
 torch==2.14.1+cu126       # via -c constraints.in, a
 """
 FILE = {"hashes": {"sha256": "0" * 64}, "size": 1}
-PYLOCK = {"packages": [{"name": "a", "wheels": [FILE]}, {"name": "b", "sdist": FILE}]}
+PYLOCK = {
+    "lock-version": "1.0",
+    "created-by": "uv",
+    "packages": [
+        {"name": "a", "wheels": [{**FILE, "url": "https://mirror.test/a-1-py3-none-any.whl"}]},
+        {"name": "b", "sdist": {**FILE, "url": "https://mirror.test/b-1.tar.gz"}},
+    ],
+}
 
 
 @pytest.fixture

@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 
 from envbuilder.config.settings import load_settings
-from envbuilder.lockfile.model import Spec, WheelPlatform
+from envbuilder.lockfile.model import WheelPlatform
 from envbuilder.machine.host import this_platform
 from envbuilder.project.model import Link, Origin
 from envbuilder.tools.pip import PipToolsResolver, pip_variables
+from envbuilder.tools.protocols import Spec
 from envbuilder.tools.pythons import Pythons
 from envbuilder.tools.uv import run_uv
 from envbuilder.util.progress import Progress

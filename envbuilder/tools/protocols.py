@@ -1,0 +1,125 @@
+"""What envbuild asks of a resolver and of an installer. uv and pip each supply both."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Protocol
+
+from packaging.utils import canonicalize_name
+
+from envbuilder.lockfile.model import Pin, WheelPlatform
+from envbuilder.project.model import Link
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What to resolve, and for which platform."""
+
+    target: WheelPlatform
+    requirements: tuple[str, ...]
+    constraints: tuple[str, ...] = ()
+    links: tuple[Link, ...] = ()
+    wheels_only: frozenset[str] = frozenset()
+    as_of: date | None = None
+    later: Mapping[str, date] = field(default_factory=dict)
+    """Packages that may be as new as another date than `as_of`."""
+
+
+class ConflictError(Exception):
+    """A spec has no solution. The text is for the user, and decisions rest on the fields."""
+
+    def __init__(
+        self,
+        text: str,
+        packages: Iterable[str] | None = None,
+        *,
+        versions: Iterable[str] = (),
+        missing: Iterable[str] = (),
+        about_python: bool = False,
+        unbuildable: Pin | None = None,
+        missing_modules: Iterable[str] = (),
+    ) -> None:
+        """Leave `packages` out only for a tool's text, where any word may be a package's name."""
+        super().__init__(text)
+        if packages is None:
+            packages = re.findall(r"[A-Za-z][\w.-]*\w", text)
+        self.packages = _normalized(packages)
+        """The packages that may be involved, in the order of their mention."""
+        self.versions = frozenset(versions)
+        """The versions in the requirements that are involved."""
+        self.missing = _normalized(missing)
+        """The packages that the indexes lack, or lack at the version wanted."""
+        self.about_python = about_python
+        """Whether another Python might avoid it."""
+        self.unbuildable = unbuildable
+        """The source release whose failed build stopped the resolver, if one did."""
+        self.missing_modules = frozenset(missing_modules)
+        """The modules that this build could not import."""
+
+
+def _normalized(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(canonicalize_name, names)))
+
+
+class Resolver(Protocol):
+    def resolve(self, spec: Spec) -> list[Pin]:
+        """Return the versions and their dependents, without files, or raise `ConflictError`."""
+
+    def add_hashes(self, pins: Sequence[Pin], spec: Spec) -> list[Pin]:
+        """Return the same pins with the files that the target can install, where it knows them."""
+
+
+@dataclass(frozen=True)
+class InstallOptions:
+    """What to install into a Python, and how."""
+
+    python: Path
+    folder: Path
+    """Where the two files below are."""
+    requirements_file: str | None = None
+    constraints_file: str | None = None
+    requirements: tuple[str, ...] = ()
+    links: tuple[Link, ...] = ()
+    dependencies: bool = True
+    require_hashes: bool = False
+    wheels_only: bool = False
+    reinstall: bool = False
+    build_isolation: bool = True
+    cache: bool = True
+    build_variables: Mapping[str, str] = field(default_factory=dict)
+
+    def arguments(self) -> list[str]:
+        """Return the arguments for `pip install` or `uv pip install`, which spell them alike."""
+        flags = {
+            "--no-deps": not self.dependencies,
+            "--require-hashes": self.require_hashes,
+            "--only-binary=:all:": self.wheels_only,
+            "--force-reinstall": self.reinstall,
+            "--no-build-isolation": not self.build_isolation,
+            "--no-cache-dir": not self.cache,
+            f"--constraint={self.constraints_file}": self.constraints_file,
+            f"--requirement={self.requirements_file}": self.requirements_file,
+        }
+        return [*(flag for flag, wanted in flags.items() if wanted), *self.requirements]
+
+
+class Installer(Protocol):
+    def make_venv(self, python: Path, prefix: Path) -> None:
+        """Make a virtual environment on the Python."""
+
+    def install(self, options: InstallOptions, find_damaged: Callable[[], set[str]]) -> None:
+        """Install, and download once more whatever came out of the cache damaged.
+
+        `find_damaged` names the newly installed packages whose files are not as they list them.
+        """
+
+    def uninstall(self, python: Path, names: Sequence[str]) -> None:
+        """Remove the packages from the Python's environment."""
+
+    def fetch(self, options: InstallOptions) -> None:
+        """Fill the cache ahead of `install`, and leave any failure for that to report."""
+
+    def is_cached(self, options: InstallOptions) -> bool:
+        """Return whether installing would take next to no new space."""
