@@ -14,8 +14,7 @@ from envbuilder.machine.host import this_platform
 from envbuilder.project.model import Link, open_links
 from envbuilder.tools import compile_files
 from envbuilder.tools.failures import check, index_failure
-from envbuilder.tools.protocols import InstallOptions, Spec
-from envbuilder.tools.pythons import Pythons
+from envbuilder.tools.protocols import InstallOptions, PythonSource, Spec
 from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError, InstallError
@@ -62,7 +61,7 @@ class PipToolsResolver:
     def __init__(
         self,
         settings: Settings,
-        pythons: Pythons,
+        pythons: PythonSource,
         preferred: tuple[str, ...] = (),
         tool_settings: Settings | None = None,
     ) -> None:

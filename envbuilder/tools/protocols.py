@@ -63,6 +63,14 @@ def _normalized(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(canonicalize_name, names)))
 
 
+class PythonSource(Protocol):
+    def find(self, version: str) -> Path | None:
+        """Return a Python of that version, if this machine has one."""
+
+    def get(self, version: str) -> Path:
+        """Return a Python of that version, fetching one if need be."""
+
+
 class Resolver(Protocol):
     def resolve(self, spec: Spec) -> list[Pin]:
         """Return the versions and their dependents, without files, or raise `ConflictError`."""

@@ -20,8 +20,7 @@ from envbuilder.plan.constraints import newest_patch
 from envbuilder.project.model import Link, open_links
 from envbuilder.tools import compile_files
 from envbuilder.tools.failures import check, index_failure
-from envbuilder.tools.protocols import ConflictError, InstallOptions, Spec
-from envbuilder.tools.pythons import Pythons
+from envbuilder.tools.protocols import ConflictError, InstallOptions, PythonSource, Spec
 from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
@@ -86,7 +85,7 @@ class UvResolver:
     def __init__(
         self,
         settings: Settings,
-        pythons: Pythons,
+        pythons: PythonSource,
         preferred: tuple[str, ...] = (),
         on_build: Callable[[str], None] | None = None,
     ) -> None:
