@@ -87,11 +87,11 @@ class Index:
         self._session.close()
 
     def files(self, project: str) -> list[File]:
-        """What the index lists for a project; nothing if it has no such page."""
+        """Return what the index lists for a project; nothing if it has no such page."""
         return self.files_at(f"{self.url}/{project}/", project)
 
     def files_at(self, url: str, project: str) -> list[File]:
-        """What one page links to, which on a `--find-links` page may be any project's files."""
+        """Return what one page links to. On a `--find-links` page, that may be any project's."""
         from pypi_simple import ProjectPage
 
         response = self._page(url)
@@ -102,7 +102,7 @@ class Index:
         return [file for package in page.packages if (file := self._file(package))]
 
     def projects(self) -> list[str]:
-        """The names that the index's front page links to."""
+        """Return the names that the index's front page links to."""
         from pypi_simple import IndexPage
 
         response = self._page(f"{self.url}/")
@@ -114,7 +114,7 @@ class Index:
 
     @abandonable
     def sha256(self, file: File) -> str:
-        """The hash that the index lists or, where it lists none, the hash of the download."""
+        """Return the hash that the index lists or, where it lists none, the download's."""
         if file.sha256:
             return file.sha256
         digest = hashlib.sha256()
@@ -126,13 +126,13 @@ class Index:
 
     @abandonable
     def check_reachable(self, file: File) -> None:
-        """Files may be on another host than their page, which a firewall may treat otherwise."""
+        """Raise if the file cannot be had. A firewall may admit a page's host and not a file's."""
         with self._get(file.url, stream=True, byte_range="0-0"):
             pass
 
     @contextmanager
     def open_wheel(self, file: File) -> Iterator[zipfile.ZipFile]:
-        """The wheel as an archive, of which only the members that are read are downloaded."""
+        """Open the wheel as an archive. Only the members that are read are downloaded."""
         with self._get(file.url, stream=True, byte_range="0-0") as response:
             size = response.headers.get("Content-Range", "").rpartition("/")[2]
         if not size.isdigit():
@@ -149,7 +149,7 @@ class Index:
             raise InstallError(f"{file.url} is damaged: {error}.", "Try again later.") from error
 
     def read_range(self, url: str, start: int, stop: int) -> bytes:
-        """Those bytes of a file. A transfer that breaks off is tried once more."""
+        """Return those bytes of a file. A transfer that breaks off is tried once more."""
         try:
             return self._range(url, start, stop)
         except UnreachableError:
@@ -277,7 +277,7 @@ class _RemoteFile(io.RawIOBase):
 
 
 def proxy_for(url: str, settings: Settings) -> str | None:
-    """As the installers choose: NO_PROXY holds for a configured proxy too."""
+    """Return the proxy that the installers would use: NO_PROXY holds for a configured one too."""
     if settings.proxy and not requests.utils.should_bypass_proxies(url, None):
         return settings.proxy
     return requests.utils.select_proxy(url, requests.utils.get_environ_proxies(url))
@@ -291,7 +291,7 @@ def _pythons(text: str | None) -> SpecifierSet:
 
 
 def _timeout() -> tuple[int, int]:
-    """One variable serves for uv's requests and for these."""
+    """Return the seconds allowed to connect and to read. uv's variable sets these too."""
     given = os.environ.get("UV_HTTP_TIMEOUT", "")
     seconds = int(given) if re.fullmatch(r"[1-9][0-9]{0,5}", given) else 0
     return seconds or _CONNECT_SECONDS, seconds or _READ_SECONDS

@@ -2,6 +2,8 @@
 
 import gc
 import importlib
+import logging
+import os
 import shlex
 import sys
 import traceback
@@ -13,9 +15,11 @@ import click
 from envbuilder import __version__
 from envbuilder.cli import options
 from envbuilder.cli.output import Output, prepare_streams
+from envbuilder.cli.verdict import FAILED
 from envbuilder.util import interrupts
-from envbuilder.util.errors import EnvbuildError, InputError, did_you_mean, redact
+from envbuilder.util.errors import EnvbuildError, InputError, did_you_mean
 from envbuilder.util.hints import as_install_errors
+from envbuilder.util.redaction import redact, redact_for_log
 
 _COMMANDS = (
     *("create", "plan", "lock", "image", "verify", "doctor"),
@@ -60,8 +64,17 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 
 
 def run(argv: Sequence[str]) -> int:
-    """Run a command and give its exit code. Every error ends here."""
+    """Run a command and return its exit code."""
     output = Output(json="--json" in argv)
+    with output.log.attached():
+        code = _run(argv, output)
+    if code == FAILED:
+        output.name_log()
+    return code
+
+
+def _run(argv: Sequence[str], output: Output) -> int:
+    """Run a command, and print whatever error ends it."""
     try:
         with as_install_errors():
             return envbuild.main(argv, "envbuild", standalone_mode=False, obj=output) or 0
@@ -77,26 +90,32 @@ def run(argv: Sequence[str]) -> int:
         output.error("interrupted", "Interrupted.", "Nothing is lost. Run the command again.")
         return _INTERRUPTED
     except Exception as error:
+        _log_error(traceback.format_exc())
         click.echo(redact(traceback.format_exc()), err=True)
         output.error("bug", redact(repr(error)), "This is a bug in envbuild. Please report it.")
         return _BUG
+    if output.log.path:  # An error alone is no reason for a log.
+        _log_error(failure.message)
     output.error(failure.kind, failure.message, failure.hint, _nearest(argv, failure))
     return failure.exit_code
 
 
+def _log_error(text: str) -> None:
+    logging.getLogger(__name__).error("error: %s", redact_for_log(text, os.environ, {}))
+
+
 def _nearest(argv: Sequence[str], error: EnvbuildError) -> str | None:
-    """The user's own command, changed so that it builds the nearest environment that works."""
+    """Return the user's command, changed so that it builds the nearest environment that works."""
     flags: tuple[str, ...] = getattr(error, "flags", ())
     if not flags:
         return None
     words: list[str] = []
     remaining = iter(argv)
     for word in remaining:
+        is_dropped = word in ("--json", "--explain", "--resolve") or word.startswith(f"{flags[0]}=")
         if word == flags[0] and word != "--extension":
             next(remaining, None)
-        elif word not in ("--json", "--explain", "--resolve") and not word.startswith(
-            f"{flags[0]}="
-        ):
+        elif not is_dropped:
             words.append(word)
     command = next(i for i, word in enumerate(words) if word in _COMMANDS)
     words[command] = words[command].replace("plan", "create")

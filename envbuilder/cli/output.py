@@ -15,15 +15,16 @@ from typing import Any
 
 import click
 
-from envbuilder.util.errors import redact
+from envbuilder.cli.log import RunLog
 from envbuilder.util.progress import Progress
+from envbuilder.util.redaction import redact
 
 _WIDEST = 100
 _COMMAND = re.compile(r"`[^`]+`")
 
 
 def prepare_streams() -> None:
-    """Whatever the locale, nothing fails to print, and a path that is printed can be pasted."""
+    """Set the streams so that, in any locale, nothing fails to print and a path can be pasted."""
     codecs.register_error("envbuild", _as_it_came)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -68,17 +69,22 @@ class Output(Progress):
     offline: bool | None = None
     _show_detail: Callable[[str], None] | None = None
 
+    def __post_init__(self) -> None:
+        self.log = RunLog(self.show_command)
+
     def result(self, document: dict[str, Any], lines: Callable[[], Iterator[str]]) -> None:
         click.echo(json.dumps(document, indent=2) if self.json else redact("\n".join(lines())))
 
     def error(self, kind: str, message: str, hint: str, command: str | None = None) -> None:
         if self.json:
             hint += f"\nThe nearest that works: {command}" if command else ""
-            error = {"kind": kind, "message": message, "hint": hint, "command": command}
+            log = str(self.log.path) if self.log.path else None
+            error = {"kind": kind, "message": message, "hint": hint, "command": command, "log": log}
             click.echo(json.dumps({"schema": 1, "error": error}, indent=2))
             return
         click.echo(wrap(message, click.style("error: ", "red", bold=True), 2), err=True)
         click.echo(wrap(hint, click.style("hint: ", "cyan"), 2), err=True)
+        self.name_log()
         if command:
             click.echo(f"This builds the nearest environment that works:\n  {command}", err=True)
 
@@ -98,6 +104,14 @@ class Output(Progress):
             click.echo(f"    {line}", file=sys.stderr)
         elif self._show_detail:
             self._show_detail(line)
+
+    def show_command(self, line: str) -> None:
+        if self.verbose:
+            click.echo(f"  {line}", err=True)
+
+    def name_log(self) -> None:
+        if self.log.path:
+            click.echo(f"log: {self.log.path}", err=True)
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:

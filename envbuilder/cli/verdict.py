@@ -6,19 +6,19 @@ import click
 
 from envbuilder.cli.output import wrap
 
-_FAILED = 5
+FAILED = 5
 
 
 def exit_code(report: dict[str, Any], *, require_gpu: bool) -> int:
     """Return the exit code for a verdict, and say why if --require-gpu alone makes it fail."""
     verdict = report["verdict"]
     if verdict == "failed":
-        return _FAILED
+        return FAILED
     if require_gpu and verdict != "gpu-verified":
         message = (
             f"--require-gpu was given, and nothing ran on a GPU: the verdict is {verdict}. "
             "`envbuild detect` shows which GPUs this machine or job can see."
         )
         click.echo(wrap(message, click.style("error: ", "red", bold=True), 2), err=True)
-        return _FAILED
+        return FAILED
     return 0

@@ -33,6 +33,7 @@ PARTS = (
     Part("pip-tools", "pip-tools itself"),
     Part("tools", "conda-lock and py-rattler themselves", ("*",)),
     Part("families", "torch's wheels on its index"),
+    Part("logs", "logs of the latest runs"),
     Part("tmp", "left by interrupted runs", ("*",)),
 )
 

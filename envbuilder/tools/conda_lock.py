@@ -15,9 +15,10 @@ from envbuilder.tools.conda_channel import Channel, remedy
 from envbuilder.tools.on_demand import python_with
 from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
-from envbuilder.util.errors import InstallError, redact
+from envbuilder.util.errors import InstallError
 from envbuilder.util.files import read_text
 from envbuilder.util.progress import Progress
+from envbuilder.util.redaction import redact
 from envbuilder.util.templating import render
 
 # conda-lock puts a channel on conda's command line, so one with a secret goes by this name.

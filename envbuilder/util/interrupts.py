@@ -12,7 +12,7 @@ _thread = threading.local()
 
 @contextmanager
 def handled() -> Iterator[None]:
-    """For the whole of a program's work. Once it is over, there is nothing left to interrupt."""
+    """Turn the signals into KeyboardInterrupt during a program's work, and then ignore them."""
     for number in _SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:  # `nohup` has its way.
             signal.signal(number, _interrupt)

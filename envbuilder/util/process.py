@@ -1,19 +1,24 @@
-"""The one place where child processes start."""
+"""The one place where child processes start, and are logged."""
 
 import contextlib
+import itertools
+import logging
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from envbuilder.util import interrupts
-from envbuilder.util.errors import InstallError, redact
+from envbuilder.util.errors import InstallError
+from envbuilder.util.redaction import redact, redact_for_log
 from envbuilder.util.threads import check_cancelled, on_cancel
 
 # What the caller's shell says about packages and Pythons must not shape an environment.
@@ -23,6 +28,12 @@ _KEPT = (
     *("PYTHONUTF8", "PYTHONCOERCECLOCALE"),  # A child must spell a path as envbuild does.
 )
 _GRACE_SECONDS = 2
+_LOGGED_LINES = 2000
+
+_log = logging.getLogger(__name__)
+_numbers = itertools.count(
+    1
+)  # Programs run side by side, so each line of the log says whose it is.
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ class Result:
         return self.status == 0 and not self.timed_out
 
     def tail(self, lines: int = 20) -> str:
-        """The end of what the process said, for an error message."""
+        """Return the end of what the process said, for an error message."""
         said = (self.stderr.strip() or self.stdout.strip()).splitlines()
         return redact("\n".join(said[-lines:])) or f"(exit status {self.status}, no output)"
 
@@ -65,11 +76,13 @@ def run(
     """
     stdout: list[bytes] = []
     stderr: list[bytes] = []
-    timed_out = False
+    timed_out, env = False, env or {}
     check_cancelled()
+    number, started = next(_numbers), time.monotonic()
+    _log_start(number, argv, env, cwd)
     with contextlib.ExitStack() as stack:
         with interrupts.deferred():
-            child = _start(argv, env or {}, cwd)
+            child = _start(argv, env, cwd)
             if os.name == "posix":
                 stack.enter_context(_watched(child))
             stack.callback(_stop, child)
@@ -84,10 +97,48 @@ def run(
                 child.wait(timeout)
         except subprocess.TimeoutExpired:
             timed_out = True
+        except BaseException:
+            stack.close()
+            _log_end(number, "stopped", started, env, stdout, stderr)
+            raise
     for reader in readers:
         reader.join(_GRACE_SECONDS)
     status = -1 if child.returncode is None else child.returncode
+    ending = "timed out" if timed_out else f"exit status {status}"
+    _log_end(number, ending, started, env, stdout, stderr)
     return Result(status, _text(b"".join(stdout)), _text(b"".join(stderr)), timed_out)
+
+
+def _log_start(
+    number: int, argv: Sequence[str | Path], env: Mapping[str, str], cwd: Path | None
+) -> None:
+    if not _log.isEnabledFor(logging.INFO):
+        return
+    words = []
+    for word in map(str, argv):
+        # Before quoting, which could split a secret.
+        words.append("<script>" if "\n" in word else redact_for_log(word, os.environ, env))
+    _log.info("[%d] $ %s", number, shlex.join(words))
+    if cwd:
+        _log.debug("[%d] in %s", number, redact_for_log(str(cwd), os.environ, env))
+    if env:
+        _log.debug("[%d] with values for %s", number, ", ".join(sorted(env)))
+
+
+def _log_end(
+    number: int,
+    ending: str,
+    started: float,
+    env: Mapping[str, str],
+    stdout: list[bytes],
+    stderr: list[bytes],
+) -> None:
+    _log.info("[%d] %s after %.1f s", number, ending, time.monotonic() - started)
+    for name, lines in (("stdout", stdout), ("stderr", stderr)):
+        if lines and _log.isEnabledFor(logging.DEBUG):
+            part = f", its last {_LOGGED_LINES} lines" if len(lines) > _LOGGED_LINES else ""
+            text = redact_for_log(_text(b"".join(lines[-_LOGGED_LINES:])), os.environ, env)
+            _log.debug("[%d] %s%s:\n%s", number, name, part, text.rstrip())
 
 
 def _text(output: bytes) -> str:

@@ -27,12 +27,12 @@ def _hcl(value: str) -> str:
 
 
 def _systemd(value: str) -> str:
-    """An argument of a command in a unit."""
+    """Quote an argument of a command in a unit."""
     return re.sub(r"([$%])", r"\1\1", json.dumps(value, ensure_ascii=False))
 
 
 def _line(value: object) -> str:
-    """A value that must stay one line of a requirements file, and never become an option."""
+    """Return the value, or raise if it would be an option or not one line of requirements."""
     text = str(value)
     if len(text.splitlines()) != 1 or text.lstrip().startswith("-") or text.endswith("\\"):
         raise ValueError(f"{text!r} cannot be a line of a requirements file")

@@ -62,7 +62,7 @@ class Threads:
         return future
 
     def map(self, work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
-        """The results in order. The first failure is raised without waiting for the rest."""
+        """Return the results in order. The first failure is raised without waiting for the rest."""
         futures = [self.start(work, item) for item in items]
         for future in as_completed(futures):
             future.result()
@@ -84,14 +84,14 @@ _current: ContextVar[Threads | None] = ContextVar("threads", default=None)
 
 
 def check_cancelled() -> None:
-    """For a long loop to call now and then."""
+    """Raise `Cancelled` if this work is no longer wanted. A long loop calls it now and then."""
     if (threads := _current.get()) and threads._cancelled:
         raise Cancelled
 
 
 @contextmanager
 def on_cancel(stop: Callable[[], object]) -> Iterator[None]:
-    """If this work is cancelled, another thread calls `stop`, and the block ends in `Cancelled`."""
+    """Have another thread call `stop` if this work is cancelled, and then raise `Cancelled`."""
     threads = _current.get()
     if threads is None:
         yield
@@ -108,7 +108,10 @@ def on_cancel(stop: Callable[[], object]) -> Iterator[None]:
 
 
 def abandonable(call: Callable[_P, _R]) -> Callable[_P, _R]:
-    """For a call that cannot be stopped and changes nothing: cancelled work leaves it behind."""
+    """Let cancelled work leave behind a call that cannot be stopped and changes nothing.
+
+    Otherwise Ctrl-C would wait out a stalled request's time limit, and its retries.
+    """
 
     @functools.wraps(call)
     def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
