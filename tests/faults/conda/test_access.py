@@ -41,6 +41,7 @@ def test_a_password_and_a_short_token_are_used_and_kept_nowhere(bench):
     assert_failed(run("lock", url), 3, "--relax")
     bench.declare("six")
     assert run("lock", url).code == 0
+    bench.assert_nowhere("t0k3n", "s3cret")  # The logs hold conda-lock's output.
     shutil.rmtree(bench.cache)
     assert_failed(run("create", url.replace("me:", "you:")), 4, "401", "Access is refused")
     assert run("create", url).code == 0
