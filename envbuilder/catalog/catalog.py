@@ -50,7 +50,7 @@ def load_policy() -> Policy:
 
 @dataclass(frozen=True)
 class Catalog:
-    """The fields are what a refresh renews. The rest ships with envbuild and is read on demand."""
+    """The releases, which a refresh renews, and the shipped tables, read on demand."""
 
     checked: date
     torch_index: str
@@ -68,24 +68,24 @@ class Catalog:
         return self._pairs_by_torch.get(torch, [])
 
     def branch(self, driver: str) -> int:
-        """The driver's branch. Windows counts on within one: 472.12 belongs to 470."""
+        """Return the driver's branch. Windows counts on within one: 472.12 belongs to 470."""
         major = numbers(driver)[0]
         known = max((branch for branch in self.native_cuda if branch <= major), default=0)
         return known if major - known < 5 else major
 
     def cuda_of(self, driver: str) -> tuple[int, ...]:
-        """The newest CUDA that the driver is known to run natively."""
+        """Return the newest CUDA that the driver is known to run natively."""
         major = numbers(driver)[0]
         return max((c for branch, c in self.native_cuda.items() if branch <= major), default=())
 
     def driver_floor(self, cuda: tuple[int, ...], platform: str) -> str | None:
-        """The oldest driver for a CUDA. A minor newer than the catalog takes its major's floor."""
+        """Return the oldest driver for a CUDA. An unknown minor takes its major's floor."""
         known = max((v for v in self._toolkits if v[0] == cuda[0] and v <= cuda), default=None)
         column = "windows_driver" if platform == WINDOWS else "linux_driver"
         return self._toolkits[known][column] if known else None
 
     def cudnn_floor(self, cudnn: str) -> Capability | None:
-        """The oldest GPU that a cuDNN release supports."""
+        """Return the oldest GPU that a cuDNN release supports."""
         floors = [floor for since, floor in self._cudnn_floors if since <= numbers(cudnn)]
         return floors[-1] if floors else None
 
@@ -111,8 +111,8 @@ class Catalog:
 
     @cached_property
     def caps(self) -> list[Cap]:
-        def cap(entry: dict[str, Any]) -> Cap:
-            return Cap(
+        return [
+            Cap(
                 requirement=Requirement(entry["requirement"]),
                 reason=entry["reason"],
                 torch=SpecifierSet(entry.get("torch", "")),
@@ -120,8 +120,8 @@ class Catalog:
                 when=Requirement(entry["when"]) if "when" in entry else None,
                 soft=entry.get("soft", False),
             )
-
-        return [cap(entry) for entry in _toml("caps")["cap"]]
+            for entry in _toml("caps")["cap"]
+        ]
 
     @cached_property
     def native_cuda(self) -> dict[int, tuple[int, ...]]:

@@ -45,7 +45,7 @@ class Offer:
 
     @property
     def pythons(self) -> tuple[str, ...]:
-        """Empty when one wheel serves every Python."""
+        """The Pythons that have a wheel; empty when one wheel serves every Python."""
         return _pythons(self.available)
 
     @property
@@ -65,10 +65,11 @@ class Offer:
 
 
 def offers(files: Iterable[File]) -> list[Offer]:
-    """Final releases for the catalog's platforms, oldest first."""
+    """Group the final releases for the catalog's platforms, oldest first."""
     groups: dict[tuple[Version, str], list[File]] = {}
     for file in files:
-        if file.version.is_prerelease or any(_is_free_threaded(tag) for tag in file.tags):
+        free_threaded = any(tag.abi.endswith("t") for tag in file.tags)
+        if file.version.is_prerelease or free_threaded:
             continue
         for platform, pattern in _PLATFORMS.items():
             if any(pattern.fullmatch(tag.platform) for tag in file.tags):
@@ -77,7 +78,7 @@ def offers(files: Iterable[File]) -> list[Offer]:
 
 
 def belongs_to(variant: str, offer: Offer, catalog: Catalog) -> bool:
-    """Whether wheels on a variant's page are of that variant: a page can list any other's."""
+    """Tell whether wheels on a variant's page are of that variant: it can list any other's."""
     if offer.version.local:
         return offer.version.local == variant
     if offer.platform == MACOS:
@@ -92,13 +93,12 @@ def sorted_pythons(pythons: Iterable[str]) -> tuple[str, ...]:
 
 
 def _pythons(files: Iterable[File]) -> tuple[str, ...]:
-    tags = (tag for file in files for tag in file.tags if tag.abi != "abi3")
-    matches = (_CPYTHON.fullmatch(tag.interpreter) for tag in tags)
-    return sorted_pythons(".".join(match.groups()) for match in matches if match)
-
-
-def _is_free_threaded(tag: Tag) -> bool:
-    return tag.abi.endswith("t")
+    pythons = []
+    for file in files:
+        for tag in file.tags:
+            if tag.abi != "abi3" and (match := _CPYTHON.fullmatch(tag.interpreter)):
+                pythons.append(".".join(match.groups()))
+    return sorted_pythons(pythons)
 
 
 def _os_floor(tag: Tag) -> tuple[int, ...]:

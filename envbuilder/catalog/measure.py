@@ -30,7 +30,7 @@ class Wheel:
         self._name, self._archive = name, archive
 
     def requirements(self) -> list[Requirement]:
-        """Those that no extra is needed for."""
+        """Return the requirements that need no extra."""
         fields, _ = parse_email(self._read(r"[^/]+\.dist-info/METADATA"))
         try:
             requirements = [Requirement(line) for line in fields.get("requires_dist", [])]
@@ -39,7 +39,7 @@ class Wheel:
         return [r for r in requirements if "extra" not in str(r.marker)]
 
     def variant(self) -> str:
-        """What `torch/version.py` says, since the names of PyPI's files have no label."""
+        """Read the variant from `torch/version.py`, since PyPI's file names have no label."""
         text = self._read(r"torch/version\.py").decode(errors="replace")
         values = dict(re.findall(r"""(?m)^(\w+)(?::[^=\n]+)? *= *['"]([^'"\n]*)""", text))
         label: str = values.get("__version__", "").partition("+")[2]
@@ -52,20 +52,18 @@ class Wheel:
         return label
 
     def cudnn(self) -> str:
-        """The version that the wheel pins or, on Windows, holds. Empty if it does not tell."""
+        """Return the cuDNN that the wheel pins or, on Windows, holds. Empty if it does not tell."""
         if library := self._find(r"torch/lib/cudnn64_\d+\.dll"):
             return _dll_version(library.filename, self._content(library))
-        pins = (
-            clause.version
-            for requirement in self.requirements()
-            if requirement.name.startswith("nvidia-cudnn-cu")
-            for clause in requirement.specifier
-            if clause.operator == "==" and RELEASE.fullmatch(clause.version)
-        )
-        return next(pins, "")
+        for requirement in self.requirements():
+            if requirement.name.startswith("nvidia-cudnn-cu"):
+                for clause in requirement.specifier:
+                    if clause.operator == "==" and RELEASE.fullmatch(clause.version):
+                        return clause.version
+        return ""
 
     def cuda_targets(self, scratch: Path) -> tuple[str, ...]:
-        """The GPUs that torch's CUDA library holds code for."""
+        """Return the GPUs that torch's CUDA library holds code for."""
         member = self._find(r"torch/lib/(lib)?torch_cuda(_cu)?\.(so|dll)")
         if member is None:
             return ()
@@ -86,14 +84,14 @@ class Wheel:
             ) from error
 
     def rocm_targets(self) -> tuple[str, ...]:
-        """The list behind `torch.cuda.get_arch_list()`, a string in the Python bindings."""
+        """Return the list behind `torch.cuda.get_arch_list()`, a string in the Python bindings."""
         member = self._find(r"torch/lib/libtorch_python\.so")
         lists = _GFX_LIST.findall(self._content(member)) if member else []
         names = set(max(lists, key=len, default=b"").decode().replace(";", " ").split())
         return tuple(sorted(names, key=lambda name: (len(name), name)))
 
     def _find(self, pattern: str) -> ZipInfo | None:
-        """The largest member that matches."""
+        """Return the largest member that matches."""
         matches = re.compile(pattern).fullmatch
         members = (member for member in self._archive.infolist() if matches(member.filename))
         return max(members, key=lambda member: member.file_size, default=None)

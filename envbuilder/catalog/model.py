@@ -24,7 +24,7 @@ VARIANT = re.compile(r"cpu|xpu|cu\d{2,3}|rocm\d{1,3}(\.\d{1,3}){1,2}", re.ASCII)
 
 
 def numbers(text: str) -> tuple[int, ...]:
-    """A dotted version of a driver, Python, toolkit or system, in a form that sorts."""
+    """Parse a dotted version of a driver, Python, toolkit or system into a form that sorts."""
     return tuple(int(part) for part in text.split("."))
 
 
@@ -88,7 +88,7 @@ class Pair:
     package: str
     specifier: SpecifierSet
     pythons: tuple[str, ...] = ()
-    """Those with a wheel on PyPI for Linux; empty when unknown, or when one wheel serves all."""
+    """The Pythons with a Linux wheel on PyPI; empty if unknown, or if one wheel serves all."""
     inferred: bool = False
     sources: tuple[str, ...] = ()
 
@@ -179,5 +179,5 @@ class Policy:
 
 
 def _matches(name: str, patterns: list[str]) -> bool:
-    """A pattern is a name, or the start of one and a `*`."""
+    """Tell whether any pattern fits: a name, or the start of one and a `*`."""
     return any(name.startswith(p[:-1]) if p.endswith("*") else name == p for p in patterns)

@@ -17,7 +17,7 @@ _READ = ("wheel-metadata", "pypi-listing")
 
 
 def renewed_pairs(catalog: Catalog, index: Index) -> tuple[Pair, ...]:
-    """The catalog's pairs, with those of every release that has none yet.
+    """Return the catalog's pairs, with those of every release that has none yet.
 
     A pair of torch's family that had to be carried over is looked for again each time, since
     its package may be published after torch.
@@ -32,12 +32,11 @@ def renewed_pairs(catalog: Catalog, index: Index) -> tuple[Pair, ...]:
         current = catalog.pairs_of(torch) or [
             replace(pair, torch=torch, inferred=True, sources=_CARRIED) for pair in before
         ]
-        before = [
-            companions.pair(pair, superseded) or pair
-            if pair.sources == _CARRIED and pair.package in catalog.policy.family
-            else pair
-            for pair in current
-        ]
+        before = []
+        for pair in current:
+            if pair.sources == _CARRIED and pair.package in catalog.policy.family:
+                pair = companions.pair(pair, superseded) or pair
+            before.append(pair)
         pairs += before
     return tuple(pairs)
 
@@ -51,14 +50,14 @@ class _Companions:
         self._needs: dict[Offer, SpecifierSet] = {}
 
     def pair(self, carried: Pair, superseded: date) -> Pair | None:
-        """The release that pins this torch, else the newest of its time that admits it."""
+        """Return the release that pins this torch, else the newest of its time that admits it."""
         fitting = [
             offer for offer in self._since(carried) if carried.torch in self._torch_needed(offer)
         ]
-        pinned = [o for o in fitting if any(c.operator == "==" for c in self._torch_needed(o))]
-        timely = [offer for offer in fitting if (offer.uploaded or date.min) < superseded]
         if not fitting:
             return None
+        pinned = [o for o in fitting if any(c.operator == "==" for c in self._torch_needed(o))]
+        timely = [offer for offer in fitting if (offer.uploaded or date.min) < superseded]
         chosen = (pinned or timely or fitting[:1])[-1]
         return replace(
             carried,
@@ -69,7 +68,7 @@ class _Companions:
         )
 
     def _since(self, carried: Pair) -> list[Offer]:
-        """The releases from the one that the torch before had, oldest first."""
+        """Return the releases from the one that the torch before had, oldest first."""
         if carried.package not in self._offers:
             listed = offers(self._index.files(carried.package))
             self._offers[carried.package] = [

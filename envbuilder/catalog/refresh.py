@@ -9,8 +9,8 @@ from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.listing import Offer, belongs_to, offers
 from envbuilder.catalog.model import VARIANT, Build, Pair
 from envbuilder.catalog.pairing import renewed_pairs
-from envbuilder.catalog.store import build_row, pair_row
-from envbuilder.catalog.survey import Survey
+from envbuilder.catalog.store import csv_row
+from envbuilder.catalog.updater import BuildUpdater
 from envbuilder.config.settings import PYPI, Settings
 from envbuilder.index import Index
 from envbuilder.util.errors import UnreachableError
@@ -27,25 +27,25 @@ _FIELD_NAMES = {
 
 
 def refresh(catalog: Catalog, settings: Settings, progress: Progress, today: date) -> Catalog:
-    """The catalog with what the indexes list now. Nothing is saved.
+    """Return the catalog with what the indexes list now. Nothing is saved.
 
     `checked` moves on even when only PyPI is read: every release appears there, and each
     refresh reads whole pages, so the date never hides a build from a later one.
     """
     base = None if settings.torch_index == PYPI else settings.torch_index or catalog.torch_index
-    survey = Survey(catalog, settings.cache_dir / "tmp", progress, today)
+    updater = BuildUpdater(catalog, settings.cache_dir / "tmp", progress, today)
     with Index(settings.index_url, settings) as main:
         # Every page is read before any wheel, so that a wrong address fails at once.
         with progress.step("Reading the indexes"):
             pages = _variant_pages(base, catalog, settings) if base else {}
             listed = _main_page(main, catalog)
         for offer in listed:
-            survey.add_from_pypi(offer, main)
+            updater.add_from_pypi(offer, main)
         for variant, page in pages.items():
             with _offering_pypi(), Index(f"{base}/whl/{variant}", settings) as index:
                 for offer in page:
-                    survey.add_from_torch_index(offer, variant, index)
-        renewed = replace(catalog, checked=max(today, catalog.checked), builds=survey.builds())
+                    updater.add_from_torch_index(offer, variant, index)
+        renewed = replace(catalog, checked=max(today, catalog.checked), builds=updater.builds())
         with progress.step("Pairing torchvision and torchaudio"):
             renewed = replace(renewed, pairs=renewed_pairs(renewed, main))
     if not base:
@@ -56,7 +56,7 @@ def refresh(catalog: Catalog, settings: Settings, progress: Progress, today: dat
 
 
 def differences(old: Catalog, new: Catalog) -> list[str]:
-    """A line for each build or pair that was added (`+`), changed (`~`) or removed (`-`)."""
+    """Return a line for each build or pair that was added (`+`), changed (`~`) or removed (`-`)."""
     before, after = _by_title(old), _by_title(new)
     lines = []
     for title, row in after.items():
@@ -75,7 +75,7 @@ def _main_page(index: Index, catalog: Catalog) -> list[Offer]:
 
 
 def _variant_pages(base: str, catalog: Catalog, settings: Settings) -> dict[str, list[Offer]]:
-    """What each variant's page lists of its own. A mirror may have no front page to name them."""
+    """Return each variant's own wheels. A mirror may have no front page to name the variants."""
     pages = {}
     with _offering_pypi():
         with Index(f"{base}/whl", settings) as front:
@@ -117,7 +117,7 @@ def _by_title(catalog: Catalog) -> dict[str, Build | Pair]:
 
 def _summary(row: Build | Pair) -> str:
     if isinstance(row, Pair):
-        return pair_row(row)["specifier"] + (" (inferred)" if row.inferred else "")
+        return csv_row(row)["specifier"] + (" (inferred)" if row.inferred else "")
     facts = [f"Python {' '.join(row.pypi_pythons or row.index_pythons)}"]
     if row.accelerator in ("cuda", "rocm"):
         facts = [" ".join(row.targets) or "GPU targets unknown, so it is never chosen"]
@@ -127,19 +127,21 @@ def _summary(row: Build | Pair) -> str:
 
 
 def _changes(old: Build | Pair, new: Build | Pair) -> Iterator[str]:
-    was, now = (build_row(r) if isinstance(r, Build) else pair_row(r) for r in (old, new))
+    was, now = csv_row(old), csv_row(new)
     changed = [
         name for name in now if now[name] != was[name] and name not in ("inferred", "sources")
     ]
-    settled = [fact for fact in _doubts(old) if fact not in _doubts(new) and fact not in changed]
-    if settled:
-        yield f"{', '.join(_FIELD_NAMES.get(fact, fact) for fact in settled)} confirmed"
+    confirmed = [
+        fact for fact in _inferred(old) if fact not in _inferred(new) and fact not in changed
+    ]
+    if confirmed:
+        yield f"{', '.join(_FIELD_NAMES.get(fact, fact) for fact in confirmed)} confirmed"
     for name in changed:
         previous = f" (was {was[name]})" if was[name] else ""
         yield f"{_FIELD_NAMES.get(name, name)} {now[name] or 'none'}{previous}"
 
 
-def _doubts(row: Build | Pair) -> tuple[str, ...]:
+def _inferred(row: Build | Pair) -> tuple[str, ...]:
     if isinstance(row, Build):
         return row.inferred
     return ("specifier",) if row.inferred else ()

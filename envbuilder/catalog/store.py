@@ -32,7 +32,7 @@ def saved_folder(data_dir: Path) -> Path:
 
 
 def load_catalog(data_dir: Path | None = None) -> Catalog:
-    """The user's saved catalog, unless an upgrade of envbuild has brought a newer one."""
+    """Return the user's saved catalog, unless an upgrade of envbuild has brought a newer one."""
     if data_dir and _current(saved_folder(data_dir), "catalog.toml").is_file():
         saved = saved_folder(data_dir)
         if _header(saved)[0] >= _header(DATA)[0]:
@@ -49,8 +49,8 @@ def read_catalog(folder: Path) -> Catalog:
 def write_catalog(catalog: Catalog, folder: Path) -> None:
     """Replace the three files together or not at all, and leave the folder's other files be."""
     texts = {
-        "builds.csv": _csv(map(build_row, sorted(catalog.builds, key=_identity))),
-        "pairs.csv": _csv(map(pair_row, sorted(catalog.pairs, key=_identity))),
+        "builds.csv": _csv(catalog.builds),
+        "pairs.csv": _csv(catalog.pairs),
         "catalog.toml": (
             f"format = {FORMAT}\nchecked = {catalog.checked}\n"
             f"torch-index = {json.dumps(catalog.torch_index)}\n"
@@ -78,10 +78,12 @@ def build_row(build: Build) -> dict[str, str]:
     return {name: _cell(value) for name, value in vars(build).items()}
 
 
-def pair_row(pair: Pair) -> dict[str, str]:
+def csv_row(row: Build | Pair) -> dict[str, str]:
+    if isinstance(row, Build):
+        return build_row(row)
     # Lower bound first, as people write them.
-    specifier = ",".join(sorted(map(str, pair.specifier), reverse=True))
-    return {name: _cell(value) for name, value in vars(pair).items()} | {"specifier": specifier}
+    specifier = ",".join(sorted(map(str, row.specifier), reverse=True))
+    return {name: _cell(value) for name, value in vars(row).items()} | {"specifier": specifier}
 
 
 def _identity(row: Build | Pair) -> tuple[Version, str, str]:
@@ -103,8 +105,8 @@ def _cell(value: object) -> str:
     return " ".join(value) if isinstance(value, tuple) else str(value)
 
 
-def _csv(rows: Iterable[dict[str, str]]) -> str:
-    first, *rest = rows
+def _csv(rows: Iterable[Build | Pair]) -> str:
+    first, *rest = map(csv_row, sorted(rows, key=_identity))
     text = io.StringIO()
     writer = csv.DictWriter(text, list(first), lineterminator="\n")
     writer.writeheader()

@@ -62,11 +62,11 @@ class Settings:
     project_addresses: tuple[Address, ...] = ()
 
     def scratch(self) -> Path:
-        """For gigabytes: the system's temporary folder is often a small one in memory."""
+        """Make a folder for gigabytes: the system's temporary one is often small, in memory."""
         return Root(self.cache_dir).make_folder("tmp")
 
     def network_variables(self) -> dict[str, str]:
-        """The certificates and proxy, under the names that every client knows."""
+        """Return the certificates and proxy, under the names that every client knows."""
         variables = {}
         if self.cert and Path(self.cert).is_dir():
             variables = {"SSL_CERT_DIR": self.cert, "REQUESTS_CA_BUNDLE": self.cert}
@@ -105,7 +105,7 @@ def load_settings(
             users |= stated
     given = {}
     for key in _KEYS:
-        if value := environ.get(f"ENVBUILD_{key.upper().replace('-', '_')}"):
+        if value := environ.get(_variable(key)):
             given[key] = value
     given |= {key: str(value) for key, value in (flags or {}).items() if value is not None}
     values |= given
@@ -113,26 +113,21 @@ def load_settings(
     values = borrowed | values
     addresses = []
     for key in _ADDRESS_KEYS:
-        if (
-            key in project_files
-            and key not in given
-            and values[key].lower() not in (PYPI, "conda-forge")
-        ):
+        from_project = key in project_files and key not in given
+        if from_project and values[key].lower() not in (PYPI, "conda-forge"):
             url = values[key].rstrip("/")
-            addresses.append(
-                Address(key, url, project_files[key], users.get(key, url).rstrip("/") != url)
-            )
+            replaces_users = users.get(key, url).rstrip("/") != url
+            addresses.append(Address(key, url, project_files[key], replaces_users))
 
     torch_index = values.get("torch-index")
     channel = values.get("conda-channel", "conda-forge")
+    is_channel_name = re.fullmatch(r"\w[\w-]*", channel)
     return Settings(
         cache_dir=_folder(values.get("cache-dir") or platformdirs.user_cache_dir("envbuild")),
         data_dir=_folder(values.get("data-dir") or platformdirs.user_data_dir("envbuild")),
         torch_index=torch_index and _torch_index(torch_index),
         index_url=_url("index-url", values["index-url"]) if "index-url" in values else None,
-        conda_channel=channel
-        if re.fullmatch(r"\w[\w-]*", channel)
-        else _url("conda-channel", channel),
+        conda_channel=channel if is_channel_name else _url("conda-channel", channel),
         offline=_switch("offline", values.get("offline", "no")),
         cert=values.get("cert"),
         proxy=values.get("proxy"),
@@ -149,16 +144,18 @@ def load_settings(
 
 def in_any_case(folder: Path, name: str) -> Path:
     """Return the file of that name, as a file system that ignores case would find it."""
+    if (folder / name).is_file():
+        return folder / name
     pattern = "".join(f"[{letter}{letter.upper()}]" for letter in name)
-    return (
-        folder / name
-        if (folder / name).is_file()
-        else min(folder.glob(pattern), default=folder / name)
-    )
+    return min(folder.glob(pattern), default=folder / name)
+
+
+def _variable(key: str) -> str:
+    return "ENVBUILD_" + key.upper().replace("-", "_")
 
 
 def _check_borrowed(values: Mapping[str, str]) -> None:
-    """Whoever never gave envbuild an address must be told where it found one."""
+    """Refuse a bad address from another tool's configuration, saying where it was found."""
     for key, tools in (("index-url", "uv or pip"), ("conda-channel", "conda")):
         try:
             if key in values:
@@ -173,7 +170,7 @@ def _check_borrowed(values: Mapping[str, str]) -> None:
 def _tables(
     project: Path | None, environ: Mapping[str, str]
 ) -> list[tuple[Path, dict[str, Any], tuple[str, ...]]]:
-    """Each settings file that exists, weakest first, with its table and the keys it may set."""
+    """Return each settings file, weakest first, with its table and the keys that it may set."""
     personal = Path(
         environ.get("ENVBUILD_CONFIG")
         or platformdirs.user_config_path("envbuild") / "envbuild.toml"
@@ -201,7 +198,7 @@ def _file_value(path: Path, key: str, value: object, keys: tuple[str, ...]) -> s
     if key in _KEYS and key not in keys:
         raise InputError(
             f"{path}: a project cannot set {key}.",
-            f"Set ENVBUILD_{key.upper().replace('-', '_')}, or put it in your own envbuild.toml.",
+            f"Set {_variable(key)}, or put it in your own envbuild.toml.",
         )
     if key not in keys:
         raise InputError(
@@ -235,7 +232,7 @@ def _folder(text: str) -> Path:
 
 
 def _torch_index(text: str) -> str:
-    """People paste the address of one variant, or of `whl/`, as often as the base."""
+    """Return the index's base URL, although people often paste that of a variant or of `whl/`."""
     if text.lower() == PYPI:
         return PYPI
     return re.sub(r"/whl(/(cpu|xpu|cu\d+|rocm[\d.]+))?$", "", _url("torch-index", text))
@@ -250,9 +247,8 @@ def _url(key: str, text: str) -> str:
         valid = False
     if not valid or any(character.isspace() for character in text):
         shown = text.rpartition("@")[2]  # What stands before an @ may be a password.
-        also = {"torch-index": f", or {PYPI}", "conda-channel": ", or a channel's name"}.get(
-            key, ""
-        )
+        others = {"torch-index": f", or {PYPI}", "conda-channel": ", or a channel's name"}
+        also = others.get(key, "")
         raise InputError(f"{key} cannot be {shown!r}.", f"Give an http or https URL{also}.")
     return text.rstrip("/")
 

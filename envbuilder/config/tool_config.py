@@ -18,7 +18,7 @@ from envbuilder.util.schema import SYSTEM_TEXT
 
 
 def borrowed_settings(environ: Mapping[str, str], etc: Path = Path("/etc")) -> dict[str, str]:
-    """Values for `index-url`, `conda-channel`, `cert` and `proxy`, where any tool has one."""
+    """Return `index-url`, `conda-channel`, `cert` and `proxy`, where any tool has a value."""
     layers = [
         *map(_conda_file, _conda_paths(environ, etc)),
         *map(_pip_file, _pip_paths(environ, etc)),
@@ -47,7 +47,7 @@ def borrowed_settings(environ: Mapping[str, str], etc: Path = Path("/etc")) -> d
 
 
 def _without_name(index: str, environ: Mapping[str, str]) -> str:
-    """uv's NAME=URL as a URL, with the credentials that uv looks up under that name."""
+    """Turn uv's NAME=URL into a URL, with the credentials that uv looks up under that name."""
     match = re.fullmatch(r"([\w.-]+)=(.*)", index, re.DOTALL)
     if not match:
         return index
@@ -70,7 +70,7 @@ def _home(environ: Mapping[str, str]) -> Path:
 
 
 def _shared_folders(environ: Mapping[str, str], etc: Path) -> list[Path]:
-    """The system's configuration folders, weakest first."""
+    """Return the system's configuration folders, weakest first."""
     if sys.platform == "win32":
         return [Path(environ.get("PROGRAMDATA", "C:/ProgramData"))]
     listed = environ.get("XDG_CONFIG_DIRS") or str(etc / "xdg")
@@ -103,12 +103,10 @@ def _pip_file(path: Path) -> dict[str, str | None]:
         parser.read_string(read_text(path))
     except (InputError, configparser.Error):
         return {}
-    values = {
-        key.replace("_", "-"): value.strip("\"'")
-        for section in ("global", "install")
-        if parser.has_section(section)
-        for key, value in parser.items(section)
-    }
+    values = {}
+    for section in filter(parser.has_section, ("global", "install")):
+        for key, value in parser.items(section):
+            values[key.replace("_", "-")] = value.strip("\"'")
     return {key: values.get(key) for key in ("index-url", "cert", "proxy")}
 
 
@@ -160,7 +158,7 @@ def _conda_file(path: Path) -> dict[str, str | None]:
 
 
 def _entry(value: object, *keys: str) -> str | None:
-    """The text under these keys, if that is what a YAML file has there."""
+    """Return the text under these keys, if that is what a YAML file has there."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     if isinstance(value, str) and SYSTEM_TEXT.fullmatch(value) and value not in ("~", "null"):

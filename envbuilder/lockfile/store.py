@@ -94,7 +94,9 @@ def unwanted(inputs: PlanInputs, manifest: Manifest) -> Iterator[str]:
         "--python": overrides.python in (None, manifest.python),
         "--as-of": overrides.as_of in (None, manifest.as_of),
     }
-    yield from (f"{flag} asks for something else" for flag, met in asked.items() if not met)
+    for flag, met in asked.items():
+        if not met:
+            yield f"{flag} asks for something else"
     for machine in inputs.machines:
         version = machine.glibc or machine.macos
         if version and (*numbers(version), 0) < numbers(manifest.os_version):

@@ -1,4 +1,4 @@
-"""Asking the question again with one thing changed: what holds a plan back, and ways out."""
+"""Ranking again with one input changed: what holds a plan back, and ways out of a refusal."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,12 +20,16 @@ def _best(inputs: PlanInputs, *, nearest: bool = False) -> Candidate | None:
     return next(iter(rank(inputs, nearest=nearest).candidates), None)
 
 
-def _wishing(inputs: PlanInputs, **overrides: object) -> PlanInputs:
+def _overriding(inputs: PlanInputs, **overrides: object) -> PlanInputs:
     return replace(inputs, overrides=replace(inputs.overrides, **overrides))  # type: ignore[arg-type]
 
 
+def _any_python(inputs: PlanInputs) -> PlanInputs:
+    return replace(_overriding(inputs, python=None), loose_python=True)
+
+
 def _other_drivers(inputs: PlanInputs) -> Iterator[tuple[int, PlanInputs]]:
-    """The question under each driver branch that opens a CUDA major or a GPU, nearest first."""
+    """Yield the inputs with each driver branch that opens a CUDA major or a GPU, nearest first."""
     catalog = inputs.catalog
     drivers = [numbers(m.driver)[0] for m, g in inputs.gpus if m.driver and g.vendor == "nvidia"]
     if not drivers:
@@ -55,7 +59,7 @@ def _newer_system(inputs: PlanInputs) -> tuple[str, PlanInputs]:
 
 
 def limits(inputs: PlanInputs, ranking: Ranking, chosen: Build) -> list[str]:
-    """What keeps the plan from a newer torch."""
+    """Say what keeps the plan from a newer torch."""
     newer = [r for r in ranking.rejections if r.build.torch > chosen.torch]
     if not newer or inputs.overrides.torch is not None or inputs.overrides.as_of:
         return []
@@ -68,18 +72,16 @@ def limits(inputs: PlanInputs, ranking: Ranking, chosen: Build) -> list[str]:
 
     found = []
     kinds = {rejection.kind for rejection in newer}
-    if kinds & {"version", "pins"} and (better := gain(_wishing(inputs, torch=SpecifierSet()))):
+    if kinds & {"version", "pins"} and (better := gain(_overriding(inputs, torch=SpecifierSet()))):
         clashes = ProjectConstraints(inputs).clashes(better.torch, ranking.candidates[0].pythons[0])
         pins = describe(clashes[0][0]) if clashes else "the project's pins"
         found.append(f"{pins} rules out torch {better.torch}, which would run.")
     if "machine" in kinds:
         found += _driver_limit(inputs, chosen)
-    if inputs.pypi_only and (better := gain(_wishing(inputs, torch_index=None))):
+    if inputs.pypi_only and (better := gain(_overriding(inputs, torch_index=None))):
         found.append(f"PyTorch's own index would allow torch {better}.")
-    if "python" in kinds:
-        freed = replace(_wishing(inputs, python=None), loose_python=True)
-        if better := gain(freed):
-            found.append(f"Another Python would allow torch {better.torch}.")
+    if "python" in kinds and (better := gain(_any_python(inputs))):
+        found.append(f"Another Python would allow torch {better.torch}.")
     name, upgraded = _newer_system(inputs)
     if "machine" in kinds and (better := gain(upgraded)):
         found.append(f"{name} would allow torch {better.torch}.")
@@ -105,7 +107,7 @@ def _driver_limit(inputs: PlanInputs, chosen: Build) -> list[str]:
 
 
 def relaxed(inputs: PlanInputs) -> PlanInputs | None:
-    """The question with the fewest of the project's own pins loosened that has an answer."""
+    """Return the inputs with the fewest of the project's pins loosened that some build fits."""
     options = [
         replace(inputs, loose_python=True),
         replace(inputs, loose_torch=True),
@@ -140,7 +142,7 @@ def group_by_reason(ranking: Ranking, *, asked_for_only: bool = False) -> dict[s
 
 
 def summarise(builds: list[Build]) -> str:
-    """`2.9.0 to 2.16.0 cu130, 2.15.0 cu132`, for builds that come newest first."""
+    """Write builds that come newest first as `2.9.0 to 2.16.0 cu130, 2.15.0 cu132`."""
     by_variant: dict[str, list[Build]] = {}
     for build in builds:
         by_variant.setdefault(build.variant, []).append(build)
@@ -177,23 +179,20 @@ def _collisions(inputs: PlanInputs, ranking: Ranking) -> list[str]:
 
 
 def _ways_out(inputs: PlanInputs) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Yield each single change that works, with the flags that make it."""
     overrides = inputs.overrides
-    if (loose := relaxed(inputs)) and (best := _best(loose)):
+    loose = relaxed(inputs)
+    if loose and (best := _best(loose)):
         text = f"Loosen the project's pins to torch {best.build} on Python {best.pythons[0]}"
         yield f"{text}: --relax", ("--relax",)
     if (best := _best(inputs, nearest=True)) and (overrides.torch is not None or not loose):
-        yield (
-            f"Another torch, {best.build}: --torch {best.build.torch}",
-            (
-                "--torch",
-                str(best.build.torch),
-            ),
-        )
-    if overrides.variant and (best := _best(_wishing(inputs, variant=None))):
+        version = str(best.build.torch)
+        yield f"Another torch, {best.build}: --torch {version}", ("--torch", version)
+    if overrides.variant and (best := _best(_overriding(inputs, variant=None))):
         yield f"Another variant: --variant {best.build.variant}", ("--variant", best.build.variant)
-    if best := _best(replace(_wishing(inputs, python=None), loose_python=True)):
+    if best := _best(_any_python(inputs)):
         yield f"Another Python: --python {best.pythons[0]}", ("--python", best.pythons[0])
-    if inputs.pypi_only and (best := _best(_wishing(inputs, torch_index=None))):
+    if inputs.pypi_only and (best := _best(_overriding(inputs, torch_index=None))):
         yield f"PyTorch's own index, which has {best.build}: drop --torch-index pypi", ()
     for branch, changed in _other_drivers(inputs):
         if best := _best(changed):
@@ -205,9 +204,9 @@ def _ways_out(inputs: PlanInputs) -> Iterator[tuple[str, tuple[str, ...]]]:
 
 
 def _last_resorts(inputs: PlanInputs) -> Iterator[str]:
-    """No single change helps."""
-    free = _wishing(inputs, torch=SpecifierSet(), variant=None, python=None, torch_index=None)
-    free = replace(_newer_system(free)[1], loose_python=True)
+    """Yield what would work when no single change helps."""
+    free = _overriding(inputs, torch=SpecifierSet(), variant=None, torch_index=None)
+    _, free = _newer_system(_any_python(free))
     for branch, changed in [(None, free), *_other_drivers(free)]:
         if best := _best(changed):
             driver = f", driver {branch}" if branch else ""
@@ -232,12 +231,11 @@ def _beyond_the_catalog(inputs: PlanInputs) -> Iterator[str]:
 
 
 def _incompatible_pair(inputs: PlanInputs) -> RefusedError | None:
-    alone = {
-        f"{gpu} on driver {machine.driver}" if machine.driver else str(gpu): replace(
-            machine, gpus=(gpu,)
-        )
-        for machine, gpu in inputs.gpus
-    }
+    """Return a refusal that names two GPUs which each have a build, and share none."""
+    alone = {}
+    for machine, gpu in inputs.gpus:
+        name = f"{gpu} on driver {machine.driver}" if machine.driver else str(gpu)
+        alone[name] = replace(machine, gpus=(gpu,))
     if len(alone) < 2:
         return None
     best = {name: _best(replace(inputs, machines=(machine,))) for name, machine in alone.items()}
@@ -245,10 +243,8 @@ def _incompatible_pair(inputs: PlanInputs) -> RefusedError | None:
         one, other = best[first], best[second]
         if one and other and not _best(replace(inputs, machines=(alone[first], alone[second]))):
             machine = alone[second]
-            reasons = (
-                r(one.build, machine, machine.gpus[0], inputs.catalog) for r in rules.GPU_RULES
-            )
-            why = next(filter(None, reasons), "it does not run on both")
+            why = rules.gpu_objection(one.build, machine, machine.gpus[0], inputs.catalog)
+            why = why or "it does not run on both"
             return RefusedError(
                 f"{first} and {second} cannot share a build. The first takes {one.build}, but "
                 f"{why}; the second takes {other.build}.",

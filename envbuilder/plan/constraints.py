@@ -1,4 +1,4 @@
-"""What the project demands of torch and of Python."""
+"""What the project's pins require of torch and of Python."""
 
 import bisect
 import functools
@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from envbuilder.catalog.model import MACOS, WINDOWS, Build, Cap, numbers
 from envbuilder.plan.model import PlanInputs
-from envbuilder.project.adapt import pythons_with_wheels
+from envbuilder.project.compatibility import pythons_with_wheels
 from envbuilder.project.model import CondaDependency, Dependency
 
 # How long after torch takes up a Python the other packages have wheels for it.
@@ -59,6 +59,7 @@ def describe(dependency: Dependency) -> str:
 
 
 def literals(specifier: SpecifierSet) -> list[Version]:
+    """Return the versions that the clauses name."""
     try:
         return [Version(clause.version.removesuffix(".*")) for clause in specifier]
     except InvalidVersion:
@@ -82,7 +83,7 @@ class ProjectConstraints:
         return self._catalog.caps_of(torch, self._inputs.platform)
 
     def clashes(self, torch: Version, python: str) -> list[tuple[Dependency, str]]:
-        """The project's pins that this torch release cannot meet, each with what it needs."""
+        """Return the project's pins that this torch release cannot meet, and what it needs."""
         pins = [pin for pin in self._pins if applies(pin, self._inputs.platform, python)]
         key = torch, python if any(pin.requirement.marker for pin in self._pins) else ""
         if key not in self._clashes:
@@ -93,16 +94,16 @@ class ProjectConstraints:
         self, torch: Version, pins: list[Dependency]
     ) -> Iterator[tuple[Dependency, str]]:
         needs = {pair.package: pair.specifier for pair in self._catalog.pairs_of(torch)}
-        needs |= {
-            c.requirement.name: c.requirement.specifier for c in self.caps(torch) if not c.when
-        }
+        for cap in self.caps(torch):
+            if not cap.when:
+                needs[cap.requirement.name] = cap.requirement.specifier
         needs["torch"] = SpecifierSet(f"=={torch}")
         for pin in pins:
             if pin.name in needs and needs[pin.name].is_disjoint(pin.requirement.specifier):
                 yield pin, f"{pin.name}{needs[pin.name]}"
 
     def distance(self, torch: Version) -> int:
-        """How many releases lie between this one and the nearest that was asked for."""
+        """Count the releases between this one and the nearest that was asked for."""
         position = self._releases.index(torch)
         return min(abs(position - wanted) for wanted in self._wanted_positions)
 
@@ -126,9 +127,10 @@ class ProjectConstraints:
         if bounds := literals(asked):
             return [min(bisect.bisect_left(releases, v), len(releases) - 1) for v in bounds]
         # Only a companion is pinned, to a release that is paired with no torch.
-        pinned = {
-            pin.name: max(v) for pin in self._pins if (v := literals(pin.requirement.specifier))
-        }
+        pinned = {}
+        for pin in self._pins:
+            if versions := literals(pin.requirement.specifier):
+                pinned[pin.name] = max(versions)
         reaching = (
             pair.torch
             for pair in self._catalog.pairs
@@ -141,16 +143,16 @@ class ProjectConstraints:
         return pythons_with_wheels(self._inputs.project)
 
     def lacking_wheels(self, python: str) -> list[str]:
-        """The project's pins that are known to have no wheel for this Python."""
+        """Return the project's pins that are known to have no wheel for this Python."""
         if python not in self._lacking_wheels:
-            self._lacking_wheels[python] = [
-                describe(pin) if isinstance(pin, Dependency) else f"{pin.name} {pin.version}"
-                for pin, pythons in self._wheel_limits
-                if not admits(pythons, python)
-                and (
-                    isinstance(pin, CondaDependency) or applies(pin, self._inputs.platform, python)
-                )
-            ]
+            lacking = self._lacking_wheels[python] = []
+            for pin, pythons in self._wheel_limits:
+                if admits(pythons, python):
+                    continue
+                if isinstance(pin, CondaDependency):
+                    lacking.append(f"{pin.name} {pin.version}")
+                elif applies(pin, self._inputs.platform, python):
+                    lacking.append(describe(pin))
         return self._lacking_wheels[python]
 
     @functools.cached_property
@@ -158,17 +160,15 @@ class ProjectConstraints:
         policy, as_of = self._catalog.policy, self._inputs.overrides.as_of
         if as_of is None:
             return policy.default_python
-        settled = {
-            python
-            for build in self._catalog.builds
-            if build.released + _WHEEL_LAG <= as_of
-            for python in build.pypi_pythons
-        }
-        newest = max([policy.oldest_python, *settled], key=numbers)
+        established = {policy.oldest_python}
+        for build in self._catalog.builds:
+            if build.released + _WHEEL_LAG <= as_of:
+                established.update(build.pypi_pythons)
+        newest = max(established, key=numbers)
         return min(newest, policy.default_python, key=numbers)
 
     def order_pythons(self, build: Build, pythons: list[str]) -> tuple[str, ...]:
-        """Those with wheels for everything first, then the nearest to the preferred one."""
+        """Sort the Pythons with wheels for everything first, then the nearest to the preferred."""
         stated, preferred = self._inputs.project.python, numbers(self.preferred_python)[1]
         loose = self._inputs.loose_python
         wanted = [minor for minor in range(30) if loose and admits(stated, f"3.{minor}")]

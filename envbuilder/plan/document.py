@@ -9,9 +9,9 @@ from envbuilder.config.settings import PYPI
 from envbuilder.machine.file import machine_to_json
 from envbuilder.plan.alternatives import group_by_reason
 from envbuilder.plan.model import Plan
+from envbuilder.project.cleanup import is_pypi
 from envbuilder.project.disclosures import disclosures, hidden, shown
 from envbuilder.project.model import Origin, Project, open_links
-from envbuilder.project.rules import is_pypi
 from envbuilder.util.errors import redact
 from envbuilder.util.schema import SystemText, VariableName
 
@@ -70,6 +70,7 @@ def plan_to_json(plan: Plan, *, explain: bool = False) -> PlanDocument:
     family = inputs.catalog.policy.family
     named = {dependency.name for dependency in plan.requirements}
     project, sent = plan.project, disclosures(plan.project)
+    sources = _torch_sources(plan)
     limits = {d.name: d.origin for d in project.constraints}
 
     def safe(text: object, origin: Origin | None) -> str:
@@ -84,10 +85,8 @@ def plan_to_json(plan: Plan, *, explain: bool = False) -> PlanDocument:
         "torch": {
             "version": str(build.torch),
             "variant": build.variant,
-            "index": redact(f"{plan.torch_index}/whl/{build.variant}")
-            if plan.torch_index
-            else PYPI,
-            "sources": [hidden(url, sent) for url in _torch_sources(plan)],
+            "index": redact(sources[0]) if plan.torch_index else PYPI,
+            "sources": [hidden(url, sent) for url in sources],
             "cudnn": build.cudnn or None,
             "targets": list(build.targets),
             "inferred": list(build.inferred),

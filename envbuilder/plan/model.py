@@ -1,4 +1,4 @@
-"""The question that planning answers, and its answer."""
+"""The planner's inputs, and the plan."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -68,7 +68,7 @@ class PlanInputs:
         return self.overrides.torch_index == PYPI
 
     @property
-    def pins_yield(self) -> bool:
+    def pins_overruled(self) -> bool:
         """Whether the project's pins on torch, and on what must match it, give way."""
         return self.loose_torch or self.overrides.torch is not None
 
@@ -78,16 +78,19 @@ class PlanInputs:
 
 
 def wanted_gpus(machines: Iterable[Machine], variant: str) -> list[tuple[Machine, Gpu]]:
-    """Every GPU that a build must run on, with its machine. `variant` is the one asked for."""
+    """Return every GPU that a build must run on, with its machine, given `--variant`."""
     found = []
     for machine in machines:
         if variant == "cpu" and machine.platform != MACOS:
             continue
         named_intel = any(g.vendor == "intel" and g.source == "described" for g in machine.gpus)
-        vendor = "intel" if variant == "xpu" or named_intel else None
-        gpus = machine.deciding_gpus("amd" if variant.startswith("rocm") else vendor)
-        for gpu in dict.fromkeys(gpus):
-            if variant.startswith("rocm") or not is_graphics_only(gpu):
+        vendor = None
+        if variant.startswith("rocm"):
+            vendor = "amd"
+        elif variant == "xpu" or named_intel:
+            vendor = "intel"
+        for gpu in dict.fromkeys(machine.deciding_gpus(vendor)):
+            if vendor == "amd" or not is_graphics_only(gpu):
                 found.append((machine, gpu))
     return found
 
@@ -131,7 +134,7 @@ class Plan:
     candidate: Candidate
     python: str
     project: Project
-    """The question's project, with its wheel pages rewritten for this build."""
+    """The inputs' project, with its wheel pages rewritten for this build."""
     requirements: tuple[Dependency, ...]
     """What applies on the target, the torch family included."""
     extensions: tuple[Dependency, ...]
@@ -159,12 +162,11 @@ class Plan:
 
     @property
     def urls(self) -> list[str]:
-        """Those of the requirements and extensions that come from no index."""
-        return [
-            d.requirement.url for d in (*self.requirements, *self.extensions) if d.requirement.url
-        ]
+        """The URLs of the requirements and extensions that come from no index."""
+        dependencies = (*self.requirements, *self.extensions)
+        return [d.requirement.url for d in dependencies if d.requirement.url]
 
     @property
     def torch_version(self) -> str:
-        """As the installed wheel will spell it."""
+        """torch's version, as the installed wheel will spell it."""
         return self.build.index_version if self.torch_index else str(self.build.torch)

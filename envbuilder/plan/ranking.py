@@ -6,21 +6,23 @@ from envbuilder.catalog.model import Build, numbers
 from envbuilder.plan import rules
 from envbuilder.plan.constraints import ProjectConstraints, admits, describe
 from envbuilder.plan.model import Candidate, PlanInputs, Ranking, Rejection
-from envbuilder.project.adapt import cuda_major
+from envbuilder.project.compatibility import cuda_major
 
 
 def rank(inputs: PlanInputs, *, nearest: bool = False) -> Ranking:
-    """With `nearest`, torch's version is free, and those closest to the one asked for go first."""
-    judge = _Judge(inputs, nearest or inputs.loose_torch)
-    verdicts = [judge.verdict(build) for build in inputs.catalog.builds if _in_play(build, inputs)]
-    candidates = [verdict for verdict in verdicts if isinstance(verdict, Candidate)]
-    rejections = [verdict for verdict in verdicts if isinstance(verdict, Rejection)]
+    """Rank the builds. With `nearest` any torch will do, the closest to the one asked for first."""
+    ranker = _Ranker(inputs, nearest or inputs.loose_torch)
+    results = [
+        ranker.assess(build) for build in inputs.catalog.builds if _is_relevant(build, inputs)
+    ]
+    candidates = [result for result in results if isinstance(result, Candidate)]
+    rejections = [result for result in results if isinstance(result, Rejection)]
     rejections.sort(key=lambda r: (r.build.torch, r.build.toolkit), reverse=True)
-    return Ranking(tuple(sorted(candidates, key=judge.order)), tuple(rejections))
+    return Ranking(tuple(sorted(candidates, key=ranker.order)), tuple(rejections))
 
 
-def _in_play(build: Build, inputs: PlanInputs) -> bool:
-    """Whether the build is of a kind that anyone would consider for these machines."""
+def _is_relevant(build: Build, inputs: PlanInputs) -> bool:
+    """Tell whether the build is of a kind that anyone would consider for these machines."""
     if build.platform != inputs.platform:
         return False
     if inputs.overrides.variant:
@@ -30,24 +32,22 @@ def _in_play(build: Build, inputs: PlanInputs) -> bool:
     return build.accelerator == "cpu" or build.on_pypi
 
 
-class _Judge:
+class _Ranker:
     def __init__(self, inputs: PlanInputs, nearest: bool) -> None:
         self._inputs, self._catalog, self._nearest = inputs, inputs.catalog, nearest
-        self._project_constraints = ProjectConstraints(inputs)
+        self._pins = ProjectConstraints(inputs)
         self._other_cuda = cuda_major(inputs.project)
 
-    def verdict(self, build: Build) -> Candidate | Rejection:
+    def assess(self, build: Build) -> Candidate | Rejection:
         inputs, overrides = self._inputs, self._inputs.overrides
         pythons = list(build.pypi_pythons or build.index_pythons)
         if not self._nearest and overrides.torch is not None and build.torch not in overrides.torch:
             return Rejection(build, f"--torch asks for {overrides.torch}", "version")
-        if pythons and not (self._nearest or inputs.pins_yield):
-            clashes = {
-                python: self._project_constraints.clashes(build.torch, python) for python in pythons
-            }
-            if all(clashes.values()):
+        if pythons and not (self._nearest or inputs.pins_overruled):
+            allowed = [python for python in pythons if not self._pins.clashes(build.torch, python)]
+            if not allowed:
                 return self._clash(build, pythons[-1])
-            pythons = [python for python in pythons if not clashes[python]]
+            pythons = allowed
 
         objections = tuple(dict.fromkeys(self._objections(build)))
         if objections and not overrides.force:
@@ -57,27 +57,29 @@ class _Judge:
         pythons, reason = self._usable_pythons(pythons)
         if reason:
             return Rejection(build, reason, "python")
-        doubts = (d for _, gpu in inputs.gpus for d in rules.doubts(build, gpu, self._catalog))
+        doubts: list[str] = []
+        for _, gpu in inputs.gpus:
+            doubts += rules.doubts(build, gpu, self._catalog)
         return Candidate(
             build,
-            self._project_constraints.order_pythons(build, pythons),
+            self._pins.order_pythons(build, pythons),
             doubts=tuple(dict.fromkeys(doubts)),
             overruled=objections,
         )
 
     def order(self, candidate: Candidate) -> tuple[object, ...]:
-        """Smaller is better. docs/builds.md lists these preferences in the same order."""
+        """Return a sort key, smallest best. docs/builds.md lists its parts in the same order."""
         build, inputs = candidate.build, self._inputs
         release = (*build.torch.release, 0, 0)[:3]
         too_new = inputs.overrides.as_of is not None and build.released > inputs.overrides.as_of
-        other_cuda = self._other_cuda and build.accelerator == "cuda" and self._other_cuda[0]
+        other = self._other_cuda if build.accelerator == "cuda" else None
         return (
             len(candidate.overruled),
             not inputs.gpus and build.accelerator != "cpu",
             bool(candidate.doubts),
-            self._project_constraints.distance(build.torch) if self._nearest else 0,
-            bool(other_cuda) and build.toolkit[0] != other_cuda,
-            len(self._project_constraints.lacking_wheels(candidate.pythons[0])),
+            self._pins.distance(build.torch) if self._nearest else 0,
+            other is not None and build.toolkit[0] != other[0],
+            len(self._pins.lacking_wheels(candidate.pythons[0])),
             too_new,
             release if too_new else tuple(-part for part in release),
             any(rules.predates(build, gpu, self._catalog) for _, gpu in inputs.gpus),
@@ -87,7 +89,7 @@ class _Judge:
         )
 
     def _clash(self, build: Build, python: str) -> Rejection:
-        clashes = self._project_constraints.clashes(build.torch, python)
+        clashes = self._pins.clashes(build.torch, python)
         for pin, _ in clashes:
             if pin.name == "torch":
                 return Rejection(build, f"the project asks for {describe(pin)}", "version")
@@ -97,8 +99,7 @@ class _Judge:
     def _objections(self, build: Build) -> Iterator[str]:
         inputs, catalog = self._inputs, self._catalog
         for machine, gpu in inputs.gpus:
-            reasons = (rule(build, machine, gpu, catalog) for rule in rules.GPU_RULES)
-            if reason := next(filter(None, reasons), None):
+            if reason := rules.gpu_objection(build, machine, gpu, catalog):
                 yield reason
         for machine in inputs.machines:
             yield from rules.system_objections(build, machine, catalog)

@@ -7,7 +7,7 @@ from envbuilder.machine.model import Access, Gpu, Machine
 from envbuilder.plan import rules
 from envbuilder.plan.constraints import ProjectConstraints
 from envbuilder.plan.model import Candidate, PlanInputs, Ranking, is_graphics_only
-from envbuilder.project.adapt import cuda_major
+from envbuilder.project.compatibility import cuda_major
 
 _INFERRED = {
     "existence": "that this build exists",
@@ -35,26 +35,31 @@ def why_torch(
         asked = inputs.overrides.torch is not None or inputs.overrides.variant
         among = " of those asked for" if asked else ""
         yield f"torch {build} is the newest build{among} that fits{when}."
-    passed_over = [
-        c
-        for c in ranking.candidates
-        if c.doubts
-        and (c.build.released <= as_of < build.released if as_of else c.build.torch > build.torch)
-    ]
-    if passed_over and not candidate.doubts:
-        yield f"Not torch {passed_over[0].build}: {passed_over[0].doubts[0]}."
+    yield from _passed_over(inputs, ranking, candidate)
     other = cuda_major(inputs.project)
     if other and build.accelerator == "cuda" and build.toolkit[0] == other[0]:
         yield f"CUDA {other[0]} is what {other[1].name} ({other[1].origin}) uses too."
     if not candidate.overruled:
-        yield from dict.fromkeys(
-            line
-            for machine, gpu in inputs.gpus
-            for line in _why_it_runs(inputs, build, machine, gpu)
-        )
+        lines: list[str] = []
+        for machine, gpu in inputs.gpus:
+            lines += _why_it_runs(inputs, build, machine, gpu)
+        yield from dict.fromkeys(lines)
     if not inputs.gpus and build.accelerator == "cuda" and not inputs.overrides.variant:
         size = inputs.catalog.policy.installed_gb.get(str(build.toolkit[0]), "several")
         yield f"No CPU build that fits can be had, so this is PyPI's CUDA build: about {size} GB."
+
+
+def _passed_over(inputs: PlanInputs, ranking: Ranking, chosen: Candidate) -> Iterator[str]:
+    """Name the first build that would have been taken but for a known fault."""
+    as_of = inputs.overrides.as_of
+    for other in ranking.candidates:
+        if as_of:
+            is_better = other.build.released <= as_of < chosen.build.released
+        else:
+            is_better = other.build.torch > chosen.build.torch
+        if is_better and other.doubts and not chosen.doubts:
+            yield f"Not torch {other.build}: {other.doubts[0]}."
+            return
 
 
 def _why_it_runs(inputs: PlanInputs, build: Build, machine: Machine, gpu: Gpu) -> Iterator[str]:
@@ -78,9 +83,9 @@ def _why_it_runs(inputs: PlanInputs, build: Build, machine: Machine, gpu: Gpu) -
 
 
 def why_python(
-    inputs: PlanInputs, project_constraints: ProjectConstraints, candidate: Candidate, python: str
+    inputs: PlanInputs, pins: ProjectConstraints, candidate: Candidate, python: str
 ) -> str:
-    preferred, project = project_constraints.preferred_python, inputs.project
+    preferred, project = pins.preferred_python, inputs.project
     if inputs.overrides.python:
         return f"Python {python} was asked for."
     if python != candidate.pythons[0]:
@@ -89,13 +94,13 @@ def why_python(
         return f"Python {python} is the nearest to the project's {project.python} that works."
     if python == preferred:
         as_of = inputs.overrides.as_of
-        return f"Python {python} is {f'the usual one as of {as_of}' if as_of else 'the default'}."
+        why = f"the usual one as of {as_of}" if as_of else "the default"
+        return f"Python {python} is {why}."
     if project.python and len(candidate.pythons) == 1 and preferred not in project.python:
         return f"Python {python} is what {project.python_origin or 'the project'} allows."
-    lacking = project_constraints.lacking_wheels(
-        preferred
-    ) + project_constraints.lacking_companions(candidate.build, max(candidate.pythons, key=numbers))
-    gained = [pin for pin in lacking if pin not in project_constraints.lacking_wheels(python)]
+    newest = max(candidate.pythons, key=numbers)
+    lacking = pins.lacking_wheels(preferred) + pins.lacking_companions(candidate.build, newest)
+    gained = [pin for pin in lacking if pin not in pins.lacking_wheels(python)]
     needing = " and ".join([f"torch {candidate.build.torch}", *gained[:1]])
     stated = f" within the project's {project.python}" if project.python else ""
     return f"Python {python} is the nearest to {preferred}{stated} with wheels for {needing}."
@@ -104,13 +109,10 @@ def why_python(
 def build_warnings(inputs: PlanInputs, candidate: Candidate) -> Iterator[str]:
     build = candidate.build
     yield from (f"Forced, although {reason}." for reason in candidate.overruled)
-    general = (
-        f.effect for f in rules.faults(build, None, inputs.catalog) if f.severity != "broken"
-    )
-    yield from (f"With torch {build}, {effect}." for effect in (*candidate.doubts, *general))
-    for name in dict.fromkeys(
-        g.name for _, g in inputs.gpus if rules.predates(build, g, inputs.catalog)
-    ):
+    for effect in (*candidate.doubts, *rules.doubts(build, None, inputs.catalog)):
+        yield f"With torch {build}, {effect}."
+    newer = [gpu.name for _, gpu in inputs.gpus if rules.predates(build, gpu, inputs.catalog)]
+    for name in dict.fromkeys(newer):
         yield f"CUDA {dotted(build.toolkit)} is older than {name}; NVRTC may reject that GPU."
     if build.inferred:
         yield f"Inferred, not measured: {', '.join(_INFERRED.get(f, f) for f in build.inferred)}."

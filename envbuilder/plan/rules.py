@@ -11,14 +11,14 @@ from envbuilder.gpucode import Capability, runs_on
 from envbuilder.machine.model import Gpu, Machine
 
 ACCELERATORS = {"nvidia": "cuda", "amd": "rocm", "intel": "xpu", "apple": "cpu"}
-_DRIVERS_OWN_WORD = ("nvml", "nvidia-smi")
+_FROM_DRIVER = ("nvml", "nvidia-smi")
 Rule = Callable[[Build, Machine, Gpu, Catalog], str | None]
 
 
 def serving_targets(
     targets: Iterable[str], gpu: Capability, cuda: tuple[int, ...], catalog: Catalog
 ) -> list[str]:
-    """Those of the targets whose code runs on the GPU."""
+    """Return the targets whose code runs on the GPU."""
     architecture = catalog.architectures.get(gpu)
     if architecture and architecture.integrated:
         since = architecture.shares_code_from
@@ -28,7 +28,7 @@ def serving_targets(
 
 
 def gfx_override(build: Build, gpu: Gpu, catalog: Catalog) -> GfxOverride | None:
-    """The override that lets an AMD GPU run a sibling's code, if the build lacks its own."""
+    """Return the override that lets an AMD GPU run a sibling's code, if the build lacks its own."""
     override = catalog.gfx_overrides.get(gpu.gfx or "")
     if not override or gpu.gfx in build.targets or override.runs_as not in build.targets:
         return None
@@ -36,7 +36,7 @@ def gfx_override(build: Build, gpu: Gpu, catalog: Catalog) -> GfxOverride | None
 
 
 def runs_natively(build: Build, machine: Machine, gpu: Gpu, catalog: Catalog) -> bool:
-    """Without minor-version compatibility on NVIDIA, and without an override on AMD."""
+    """Tell whether it needs neither CUDA's minor-version compatibility nor an AMD override."""
     if build.accelerator != "cuda" or not machine.driver:
         return gfx_override(build, gpu, catalog) is None
     reported = numbers(machine.driver_cuda) if machine.driver_cuda else ()
@@ -51,9 +51,9 @@ def is_for_vendor(build: Build, machine: Machine, gpu: Gpu, catalog: Catalog) ->
 
 def driver_supports_gpu(build: Build, machine: Machine, gpu: Gpu, catalog: Catalog) -> str | None:
     architecture = catalog.architectures.get(gpu.capability) if gpu.capability else None
-    # A driver that itself reported the GPU has settled the question.
-    settled = gpu.source in _DRIVERS_OWN_WORD and machine.sources.get("driver") in _DRIVERS_OWN_WORD
-    if not architecture or not machine.driver or settled:
+    # A driver that itself reported the GPU supports it.
+    reported = gpu.source in _FROM_DRIVER and machine.sources.get("driver") in _FROM_DRIVER
+    if not architecture or not machine.driver or reported:
         return None
     branch = catalog.branch(machine.driver)
     if architecture.last_branch and branch > architecture.last_branch:
@@ -123,8 +123,16 @@ GPU_RULES: tuple[Rule, ...] = (
 )
 
 
+def gpu_objection(build: Build, machine: Machine, gpu: Gpu, catalog: Catalog) -> str | None:
+    """Return the reason of the first rule that the build breaks on this GPU."""
+    for rule in GPU_RULES:
+        if reason := rule(build, machine, gpu, catalog):
+            return reason
+    return None
+
+
 def system_objections(build: Build, machine: Machine, catalog: Catalog) -> Iterator[str]:
-    """What speaks against a build on this system, whatever its GPUs."""
+    """Yield what rules a build out on this system, whatever its GPUs."""
     name, version = (
         ("macOS", machine.macos) if build.platform == MACOS else ("glibc", machine.glibc)
     )
@@ -137,24 +145,24 @@ def system_objections(build: Build, machine: Machine, catalog: Catalog) -> Itera
 def faults(
     build: Build, gpu: Gpu | None, catalog: Catalog, glibc: str | None = None
 ) -> list[Fault]:
-    """The build's known faults that name this GPU or, for None, that name no GPU."""
+    """Return the build's known faults that name this GPU or, for None, that name no GPU."""
     names = {str(gpu.capability), gpu.gfx, gpu.vendor} if gpu else set()
-    return [
-        fault
-        for fault in catalog.faults
-        if (names.intersection(fault.gpus) if gpu else not fault.gpus)
-        and fault.concerns(build)
-        and fault.glibc_from <= (numbers(glibc) if glibc else ())
-    ]
+    system = numbers(glibc) if glibc else ()
+    found = []
+    for fault in catalog.faults:
+        matches = names.intersection(fault.gpus) if gpu else not fault.gpus
+        if matches and fault.concerns(build) and fault.glibc_from <= system:
+            found.append(fault)
+    return found
 
 
-def doubts(build: Build, gpu: Gpu, catalog: Catalog) -> Iterator[str]:
-    """What is known to fail on this GPU although the build runs."""
+def doubts(build: Build, gpu: Gpu | None, catalog: Catalog) -> Iterator[str]:
+    """Return what is known to fail on this GPU although the build runs."""
     return (fault.effect for fault in faults(build, gpu, catalog) if fault.severity != "broken")
 
 
 def predates(build: Build, gpu: Gpu, catalog: Catalog) -> bool:
-    """Whether the build's CUDA is older than the GPU, which its NVRTC may then reject."""
+    """Tell whether the build's CUDA is older than the GPU, which its NVRTC may then reject."""
     architecture = catalog.architectures.get(gpu.capability) if gpu.capability else None
     return bool(
         architecture and build.accelerator == "cuda" and build.toolkit < architecture.first_cuda

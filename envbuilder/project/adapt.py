@@ -1,28 +1,20 @@
-"""A project, fitted to a back end and a build, and what its pins say about the choice of both."""
+"""Fitting a project to a back end, and to a torch build."""
 
-import csv
 import re
 from dataclasses import replace
-from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
+from envbuilder.catalog.model import MACOS, Build
+from envbuilder.project.cleanup import DEFERRED, is_known_extension
+from envbuilder.project.conda_cleanup import as_dependency, for_conda_forge
 from envbuilder.project.conda_names import pypi_name
-from envbuilder.project.conda_rules import as_dependency, for_conda_forge
 from envbuilder.project.draft import change
-from envbuilder.project.model import CondaDependency, Dependency, Project
-from envbuilder.project.rules import DEFERRED, is_known_extension
-from envbuilder.project.tables import DATA, names, table
-from envbuilder.project.versions import overlap
-from envbuilder.project.wheel_pages import for_build
-
-__all__ = ["cuda_major", "for_backend", "for_build", "pythons_with_wheels"]
-
-# The table of wheels tells no Pythons apart below this one.
-_OLDEST_PYTHON = Version("3.7")
+from envbuilder.project.model import Change, Dependency, Link, Project
+from envbuilder.project.requirement import altered
+from envbuilder.project.tables import names, table
 
 
 def for_backend(
@@ -51,8 +43,10 @@ def for_backend(
             changes.append(change(origin, "dropped", text, reason))
         else:
             new = as_dependency(name, package.version, origin)
-            why = "conda would add a second torch" if needs_torch else "conda has no --as-of"
-            why = "a venv has no conda" if backend == "venv" else why
+            if backend == "venv":
+                why = "a venv has no conda"
+            else:
+                why = "conda would add a second torch" if needs_torch else "conda has no --as-of"
             changes.append(change(origin, "rewritten", text, f"{why}; read as {new.requirement}"))
             if is_known_extension(new):
                 new = replace(new, extension=True)
@@ -62,77 +56,90 @@ def for_backend(
     # What is said here of a package replaces what was said of its build string or channel.
     gone = set(project.conda) - set(conda)
     earlier = [c for c in project.changes if c.conda_package not in gone]
+    undated = [f"--as-of does not hold conda's {p.name} back." for p in conda] if dated else []
     return replace(
         project,
         conda=tuple(conda),
-        notes=(
-            *project.notes,
-            *(f"--as-of does not hold conda's {p.name} back." for p in conda if dated),
-        ),
+        notes=(*project.notes, *undated),
         dependencies=(*project.dependencies, *moved),
         changes=tuple(sorted(earlier + changes, key=lambda c: (c.origin.file, c.origin.line))),
     )
 
 
-def cuda_major(project: Project) -> tuple[int, Dependency] | None:
-    """The CUDA major version that another user of CUDA wants, and that package."""
-    users = table("cuda_users")
-    pattern = re.compile("|".join(users["name-patterns"]))
-    by_version = {entry["name"]: entry["majors"] for entry in users["by-version"]}
-    for dependency in project.dependencies:
-        if match := pattern.fullmatch(dependency.name):
-            return int(next(filter(None, match.groups()))), dependency
-        majors = [
-            int(major)
-            for major, versions in by_version.get(dependency.name, {}).items()
-            if overlap(dependency.requirement.specifier, SpecifierSet(versions))
+def for_build(project: Project, build: Build) -> Project:
+    """Point each wheel page, and each label from one, at the chosen build."""
+    for pages in table("wheel_pages")["pages"]:
+        project = _WheelPages(pages, build).applied(project)
+    return project
+
+
+class _WheelPages:
+    """One publisher's pages of wheels, each for one torch build, and their version labels."""
+
+    def __init__(self, pages: dict[str, Any], build: Build) -> None:
+        self._pages = pages
+        self._build = build
+        self._published = build.accelerator in ("cpu", "cuda")
+        self._changes: list[Change] = []
+        major, minor = build.torch.major, build.torch.minor
+        variant = "cpu" if build.platform == MACOS else build.variant
+        values = {"torch": f"{major}.{minor}.0", "major": major, "minor": minor, "variant": variant}
+        self._page: str = pages["page"].format(**values)
+        is_labelled = self._published and build.platform != MACOS
+        self._label: str = pages["label"].format(**values) if is_labelled else ""
+
+    def applied(self, project: Project) -> Project:
+        found = [link for link in project.links if re.search(self._pages["pattern"], link.url)]
+        members = [d for d in project.dependencies if self._is_member(d)]
+        labelled = [d for d in members if self._versions(d, "") != d.requirement.specifier]
+        if not found and not labelled:
+            return project
+        links = [link for link in project.links if link not in found]
+        if self._published and not found:
+            links.append(Link("find-links", self._pages["base"] + self._page, labelled[0].origin))
+        links += [new for link in found if (new := self._link(link))]
+        dependencies = tuple(map(self._dependency, project.dependencies))
+        constraints = tuple(map(self._dependency, project.constraints))
+        prebuilt = {(d.origin, str(d.requirement)) for d in members if self._published}
+        kept = [
+            c
+            for c in project.changes
+            if c.action != "deferred" or (c.origin, c.text) not in prebuilt
         ]
-        if majors:  # A resolver takes the newest release that it may.
-            return max(majors), dependency
-    return None
+        return replace(
+            project,
+            dependencies=dependencies,
+            constraints=constraints,
+            links=tuple(links),
+            changes=(*kept, *self._changes),
+        )
 
+    def _is_member(self, dependency: Dependency) -> bool:
+        return dependency.name in self._pages["packages"] and not dependency.requirement.url
 
-def pythons_with_wheels(
-    project: Project,
-) -> list[tuple[Dependency | CondaDependency, SpecifierSet]]:
-    """Each pin of a common compiled package that has wheels for only some Pythons, and which."""
-    installed = {dependency.name for dependency in project.dependencies}
-    constraints = [dependency for dependency in project.constraints if dependency.name in installed]
-    pins: list[tuple[Dependency | CondaDependency, Dependency]]
-    pins = [(dependency, dependency) for dependency in (*project.dependencies, *constraints)]
-    for package in project.conda:
-        if name := pypi_name(package.name):
-            pins.append((package, as_dependency(name, package.version, package.origin)))
-    return [
-        (stated, pythons)
-        for stated, pin in pins
-        if (pythons := _pythons(pin.name, pin.requirement.specifier))
-    ]
+    def _versions(self, dependency: Dependency, label: str) -> SpecifierSet:
+        clauses = map(str, dependency.requirement.specifier)
+        return SpecifierSet(
+            ",".join(re.sub(self._pages["label-pattern"], label, c) for c in clauses)
+        )
 
+    def _link(self, link: Link) -> Link | None:
+        publisher = self._pages["publisher"]
+        if not self._published:
+            reason = f"{publisher} has no wheels for torch {self._build}"
+            self._changes.append(change(link.origin, "dropped", link.url, reason))
+            return None
+        url = re.sub(self._pages["pattern"], self._page, link.url)
+        if url != link.url:
+            reason = f"{publisher}'s page for torch {self._build} is {url}"
+            self._changes.append(change(link.origin, "rewritten", link.url, reason))
+        return replace(link, url=url)
 
-@cache
-def _pythons(name: str, versions: SpecifierSet) -> SpecifierSet:
-    rows = _wheels().get(name, [])
-    fitting = []
-    for row, following in zip(rows, [*rows[1:], None], strict=False):
-        end = f",<{following['from_version']}" if following else ""
-        if overlap(versions, SpecifierSet(f">={row['from_version']}{end}")):
-            # Releases newer than the table may have wheels for any newer Python.
-            fitting.append((row["oldest_python"], row["newest_python"] if following else ""))
-    if not fitting:
-        return SpecifierSet()
-    oldest = min(Version(python) for python, _ in fitting)
-    clauses = [f">={oldest}"] if oldest > _OLDEST_PYTHON else []
-    if all(python for _, python in fitting):
-        clauses.append(f"<={max(Version(python) for _, python in fitting)}")
-    return SpecifierSet(",".join(clauses))
-
-
-@cache
-def _wheels() -> dict[str, list[dict[str, str]]]:
-    """For each package, the Pythons with a Linux wheel from each version to the next row's."""
-    wheels: dict[str, list[dict[str, str]]] = {}
-    with (DATA / "wheels.csv").open(encoding="utf-8", newline="") as stream:
-        for row in csv.DictReader(stream):
-            wheels.setdefault(row["package"], []).append(row)
-    return wheels
+    def _dependency(self, dependency: Dependency) -> Dependency:
+        if not self._is_member(dependency):
+            return dependency
+        new = altered(dependency, specifier=self._versions(dependency, self._label))
+        if new.requirement != dependency.requirement:
+            reason = f"the label follows torch {self._build}; read as {new.requirement}"
+            self._changes.append(change(new.origin, "rewritten", dependency.requirement, reason))
+        return replace(new, extension=new.extension and not self._published)

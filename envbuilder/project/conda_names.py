@@ -8,18 +8,18 @@ from envbuilder.project.tables import table
 
 
 def pypi_name(conda_name: str) -> str | None:
-    """The same project on PyPI, when that is known: an equal name may be a stranger's."""
+    """Return the project's name on PyPI if it is known: an equal name may be a stranger's."""
     return _pypi_names().get(canonicalize_name(conda_name))
 
 
 def conda_name(pypi_name: str) -> str:
-    """The same project on conda-forge."""
+    """Return the project's name on conda-forge."""
     name = canonicalize_name(pypi_name)
     return _conda_names().get(name, name)
 
 
 def torch_packages() -> frozenset[str]:
-    """The conda packages that are torch itself."""
+    """Return the conda packages that are torch itself."""
     return frozenset(table("conda")["torch"])
 
 

@@ -47,9 +47,10 @@ def disclosures(project: Project) -> list[Disclosure]:
             found += in_url(url, dependency.origin, dependency.variables)
         elif indexes:
             found += [_variable(name, dependency.origin, indexes) for name in dependency.variables]
-    for name, file in project.outside.items() if indexes else ():
+    for name, file in project.outside.items():
         lines = [d for d in dependencies if d.origin.file == name]
-        if secrets := tuple((d.name, _placeholder(d.origin)) for d in lines):
+        if indexes and lines:
+            secrets = tuple((d.name, _placeholder(d.origin)) for d in lines)
             found.append(Disclosure("file", str(file.path), file.origin, indexes, secrets))
     return [one for one in dict.fromkeys(found) if one.origin != FLAG]
 

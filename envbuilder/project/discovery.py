@@ -1,42 +1,25 @@
-"""Which file states a project's dependencies, and in which format."""
+"""Finding the file that states a project's dependencies."""
 
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
 
+from envbuilder.project.formats import DEPENDENCIES_KEY, FILE_NAMES
 from envbuilder.project.package import PACKAGING_FILES, read_packaging_file
-from envbuilder.project.readers.conda import is_conda_list
 from envbuilder.project.readers.pip import logical_lines
 from envbuilder.util.errors import InputError
 from envbuilder.util.files import read_text
 
-Format = Literal["pip", "packaging", "environment", "conda-list"]
-
-_CONVENTIONAL = (
-    *("requirements.txt", "pyproject.toml", "environment.yml", "environment.yaml"),
-    *("setup.cfg", "setup.py", "requirements.in", "conda.yaml", "conda.yml"),
-)
 _LIKELY = re.compile(r"(?i).*(req|deps|depend|packages|spec-?file|env).*\.(txt|in|pip)|.*\.ya?ml")
 _SECONDARY = re.compile(r"(?i)(?<![a-z])(dev|docs?|tests?|lint|ci|optional|extras?)(?![a-z])")
 _FOR_CPU = re.compile(r"(?i)(?<![a-z])(cpu|no[-_]?(gpu|cuda))")
 _FOR_GPU = re.compile(r"(?i)(?<![a-z])(gpu|cuda|cu\d)")
-_DEPENDENCIES = re.compile(r"""(?mi)^[ \t]*["']?dependencies["']?[ \t]*:""")
 # Helm charts and Dart packages also have a `dependencies` key.
 _OTHER_YAML = re.compile(r"(?m)^(apiVersion|dev_dependencies|lockfileVersion):")
 
 
-def format_of(path: Path, text: str) -> Format:
-    """The content decides, since an export is often saved as requirements.txt."""
-    if path.suffix.lower() in (".toml", ".cfg", ".py"):
-        return "packaging"
-    if _DEPENDENCIES.search(text) or path.suffix.lower() in (".yml", ".yaml"):
-        return "environment"
-    return "conda-list" if is_conda_list(text) else "pip"
-
-
 def dependency_files(folder: Path) -> list[Path]:
-    """The files of a folder that declare dependencies, the one to read first."""
+    """Return the files of a folder that declare dependencies, the one to read first."""
     try:
         paths = [path for path in folder.iterdir() if path.is_file()]
         paths += [path for path in folder.glob("requirements/*.txt") if path.is_file()]
@@ -47,15 +30,13 @@ def dependency_files(folder: Path) -> list[Path]:
 
     def rank(path: Path) -> tuple[int, bool, bool, int, str]:
         name = path.name.lower() if path.parent == folder else ""
-        place = _CONVENTIONAL.index(name) if name in _CONVENTIONAL else len(_CONVENTIONAL)
+        place = FILE_NAMES.index(name) if name in FILE_NAMES else len(FILE_NAMES)
         return place, bool(_SECONDARY.search(path.name)), not name, len(path.name), path.name
 
     likely = [
         path
         for path in paths
-        if path.name.lower() in _CONVENTIONAL
-        or _LIKELY.fullmatch(path.name)
-        or path.parent != folder
+        if path.name.lower() in FILE_NAMES or _LIKELY.fullmatch(path.name) or path.parent != folder
     ]
     return [path for path in sorted(likely, key=rank) if _declares(path, folder)]
 
@@ -75,7 +56,7 @@ def _hardware(path: Path) -> str | None:
 
 
 def _declares(path: Path, folder: Path) -> bool:
-    conventional = path.name.lower() in _CONVENTIONAL
+    conventional = path.name.lower() in FILE_NAMES
     try:
         if path.name.lower() in PACKAGING_FILES:
             package = read_packaging_file(path, folder)
@@ -85,5 +66,5 @@ def _declares(path: Path, folder: Path) -> bool:
         return conventional  # If it is the one to read, its error is shown then.
     lines = logical_lines(text, path.name)
     if path.suffix.lower() in (".yml", ".yaml") and not conventional:
-        return bool(_DEPENDENCIES.search(text)) and not _OTHER_YAML.search(text)
+        return bool(DEPENDENCIES_KEY.search(text)) and not _OTHER_YAML.search(text)
     return not path.name.startswith(".") and next(lines, None) is not None

@@ -101,6 +101,8 @@ class Draft:
     entries: int = field(default=0, compare=False)
     """How many lines have been read."""
     outside: dict[str, OutsideFile] = field(default_factory=dict, compare=False)
+    package: PackageMetadata | None = field(default=None, compare=False)
+    """All that the file declares, if it is a packaging file."""
     base: Path | None = None
     """What local packages' paths are relative to, if not the root."""
 
@@ -112,7 +114,7 @@ class Draft:
                 name, OutsideFile(Path(os.path.realpath(path)), origin or Origin(name))
             )
 
-    def discreet(self, error: InputError) -> InputError:
+    def without_outside_text(self, error: InputError) -> InputError:
         """Return the error without what it quotes, if that is from a file outside the project."""
         if not isinstance(error, LineError) or error.origin.file not in self.outside:
             return error
@@ -132,6 +134,7 @@ def change(origin: Origin, action: Action, text: object, reason: str) -> Change:
 
 
 def relative(path: Path, root: Path) -> str:
+    """Return the path as messages name it: relative to the project, with forward slashes."""
     try:
         return Path(os.path.relpath(path, root)).as_posix()
     except ValueError:  # Another drive, on Windows.
@@ -156,6 +159,6 @@ def check_count(count: int, origin: Origin) -> None:
 
 
 def quoted(text: str) -> str:
-    """Someone else's text, made short and harmless for a message."""
+    """Return someone else's text, made short and harmless for a message."""
     text = redact(text)
     return repr(text if len(text) <= _QUOTED_LENGTH else f"{text[:_QUOTED_LENGTH]}...")

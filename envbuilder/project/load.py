@@ -8,34 +8,27 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from envbuilder.catalog.catalog import Catalog
-from envbuilder.project.conda_rules import add_specs
-from envbuilder.project.discovery import dependency_files, file_to_read, format_of
+from envbuilder.project.cleanup import clean
+from envbuilder.project.discovery import dependency_files, file_to_read
 from envbuilder.project.draft import (
     Draft,
     IndexSource,
     Line,
-    PackageMetadata,
-    check_count,
     relative,
 )
-from envbuilder.project.indexes import assign_packages
+from envbuilder.project.formats import read_dependency_file
 from envbuilder.project.local import resolve_paths
 from envbuilder.project.model import FLAG, Origin, Project, Recipe
 from envbuilder.project.package import (
-    PACKAGING_FILES,
-    base_lines,
     extra_lines,
     group_lines,
     packaging_files,
     read_package,
 )
-from envbuilder.project.python import stated_python
-from envbuilder.project.readers.conda import parse_spec
-from envbuilder.project.readers.pip import PipReader, logical_lines
-from envbuilder.project.rules import clean
+from envbuilder.project.python_version import stated_python
+from envbuilder.project.readers.pip import PipReader
 from envbuilder.project.source import Source
 from envbuilder.util.errors import InputError
-from envbuilder.util.files import read_text
 
 _NAME_THEM = "Name a file with --file, or the packages with --with, such as --with torch."
 
@@ -64,31 +57,32 @@ def load_project(
     try:
         return _load(file, source, selection, draft, catalog)
     except InputError as error:
-        raise draft.discreet(error) from None
+        raise draft.without_outside_text(error) from None
 
 
 def _load(
     file: Path | None, source: Source, selection: Selection, draft: Draft, catalog: Catalog
 ) -> Project:
-    recipe, family = source.recipe, catalog.policy.family
+    recipe = source.recipe
     # A file that the user names may be anywhere. One in the project must not lead out unseen.
-    for path in (*([file] if file else []), *packaging_files(draft.root)):
-        if path.is_relative_to(draft.root):
+    for path in (file, *packaging_files(draft.root)):
+        if path and path.is_relative_to(draft.root):
             draft.note_file(path)
-    package = _read(file, draft, family) if file else None
-    if recipe and not file:
+    if file:
+        read_dependency_file(file, draft)
+    elif recipe:
         draft.dependencies += recipe.requirements
     if selection.extras or selection.groups:
-        _add_optional(package, source, selection, draft)
-    _add_flagged_packages(selection.packages, draft)
-    _settle_install(source, selection, draft)
+        _add_optional(source, selection, draft)
+    # Paths on a command line are relative to where it was typed.
+    typed = replace(draft, root=Path.cwd())
+    PipReader(typed).read([Line(text, FLAG) for text in selection.packages], typed.root)
+    _add_or_remove_project(source, selection, draft)
     if file and draft == Draft(draft.root, conda_file=draft.conda_file):
         raise InputError(f"{file} declares no dependencies.", _NAME_THEM)
-    resolve_paths(draft, family)
-    declared = list(draft.links)
+    resolve_paths(draft, catalog.policy.family)
+    draft.sources = [one for one in draft.sources if _is_chosen(one, selection)]
     clean(draft, catalog)
-    draft.sources = [source for source in draft.sources if _is_chosen(source, selection)]
-    assign_packages(draft, declared, catalog)
 
     python, python_origin, python_union = stated_python(draft, source.folder)
     project = Project(
@@ -141,38 +135,8 @@ def _chosen_file(
     )
 
 
-def _read(path: Path, draft: Draft, family: list[str]) -> PackageMetadata | None:
-    """Read the file into the draft. For a packaging file, return all that it declares."""
-    text, name, reader = read_text(path), relative(path, draft.root), PipReader(draft)
-    kind = format_of(path, text)
-    if kind == "pip":
-        reader.read_file(path, text)
-        return None
-    if kind == "packaging":
-        siblings = packaging_files(path.parent) if path.name.lower() in PACKAGING_FILES else []
-        for sibling in siblings if path.is_relative_to(draft.root) else ():
-            draft.note_file(sibling)
-        package = read_package(dict.fromkeys([path, *siblings]), draft.root)
-        draft.python, draft.sources = package.python, package.sources
-        reader.read([*package.options, *base_lines(package)], path.parent)
-        reader.read(package.constraints, path.parent, constraints=True)
-        return package
-    if kind == "environment":
-        from envbuilder.project.readers.environment import read_environment  # Imports yaml.
-
-        conda, pip = read_environment(text, name, draft)
-    else:
-        conda, pip = [line for line in logical_lines(text, name) if line.text != "@EXPLICIT"], []
-    draft.conda_file = True
-    check_count(len(conda), Origin(name))
-    add_specs([parse_spec(line) for line in conda], draft, family)
-    reader.read(pip, path.parent)
-    return None
-
-
-def _add_optional(
-    package: PackageMetadata | None, source: Source, selection: Selection, draft: Draft
-) -> None:
+def _add_optional(source: Source, selection: Selection, draft: Draft) -> None:
+    package = draft.package
     if package is None:
         package = read_package(packaging_files(source.folder) if source.folder else [], draft.root)
         # Of the indexes in a file that was not read, only those come in that serve one package.
@@ -189,20 +153,13 @@ def _add_optional(
 
 
 def _is_chosen(source: IndexSource, selection: Selection) -> bool:
-    return all(
-        not name or canonicalize_name(name) in map(canonicalize_name, chosen)
-        for name, chosen in ((source.extra, selection.extras), (source.group, selection.groups))
-    )
+    for name, chosen in ((source.extra, selection.extras), (source.group, selection.groups)):
+        if name and canonicalize_name(name) not in map(canonicalize_name, chosen):
+            return False
+    return True
 
 
-def _add_flagged_packages(packages: tuple[str, ...], draft: Draft) -> None:
-    # Paths on a command line are relative to where it was typed.
-    typed = replace(draft, root=Path.cwd())
-    PipReader(typed).read([Line(text, FLAG) for text in packages], typed.root)
-
-
-def _settle_install(source: Source, selection: Selection, draft: Draft) -> None:
-    """Add or remove the project itself."""
+def _add_or_remove_project(source: Source, selection: Selection, draft: Draft) -> None:
     wanted = selection.install_project
     if source.folder is None:
         if wanted:

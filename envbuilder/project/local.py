@@ -9,12 +9,12 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
+from envbuilder.project.cleanup import is_known_extension
 from envbuilder.project.draft import Draft, PackageMetadata, bad_line, check_count, quoted, relative
 from envbuilder.project.model import Dependency
 from envbuilder.project.package import base_lines, extra_lines, packaging_files, read_package
 from envbuilder.project.readers.pip import PipReader
 from envbuilder.project.requirement import altered, archive_release
-from envbuilder.project.rules import is_known_extension
 from envbuilder.project.tables import names, reason_to_drop
 from envbuilder.util.errors import InputError
 from envbuilder.util.files import local_path
@@ -34,11 +34,9 @@ def resolve_paths(draft: Draft, family: list[str]) -> None:
             package, needs = _folder(dependency, path, draft)
             resolved.append(package)
             _add_indirect(needs, draft)
-            resolved += [
-                need
-                for need in needs
-                if _bears_on_torch(need, family) and str(need.requirement) not in stated
-            ]
+            for need in needs:
+                if _bears_on_torch(need, family) and str(need.requirement) not in stated:
+                    resolved.append(need)
         elif os.path.lexists(path):
             resolved.append(replace(dependency, editable=False))
         else:
@@ -54,7 +52,7 @@ def _bears_on_torch(dependency: Dependency, family: list[str]) -> bool:
 def _folder(
     dependency: Dependency, path: Path, draft: Draft
 ) -> tuple[Dependency, list[Dependency]]:
-    """The folder under its real name, and its own requirements."""
+    """Return the folder under its real name, and its own requirements."""
     path = package_folder(dependency.requirement.url or "", path)
     shown, files = relative(path, draft.root), packaging_files(path)
     if not any(path.glob("*")):
@@ -110,7 +108,7 @@ def _needs(
         if extras := sorted(dependency.requirement.extras):
             needs += stated_needs(package, extras, path, draft)
     except InputError as error:
-        cause = draft.discreet(error).message
+        cause = draft.without_outside_text(error).message
         draft.notes.append(f"What {dependency.name} needs is left to the resolver. {cause}")
     marker = dependency.requirement.marker
     return [
@@ -120,6 +118,7 @@ def _needs(
 
 
 def _missing(dependency: Dependency, path: Path, draft: Draft) -> Dependency:
+    """Refuse a path that does not exist, or read one on the author's machine as a name."""
     in_project = path.is_relative_to(draft.root) and not _BUILD_FOLDER.search(path.as_posix())
     if in_project or not dependency.named:
         shown = relative(path, draft.root) if in_project else str(path)

@@ -84,7 +84,7 @@ class Dependency:
     """False when the name is a guess from the URL, which a resolver must then be given alone."""
     union: VersionUnion | None = None
     variables: tuple[str, ...] = ()
-    """Those whose values were put into it."""
+    """The environment variables whose values were put into it."""
 
     @property
     def name(self) -> str:
@@ -92,12 +92,12 @@ class Dependency:
 
     @property
     def line(self) -> str:
-        """As a resolver or an installer is given it."""
+        """The text that a resolver or an installer is given."""
         return str(self.requirement) if self.named else self.requirement.url or ""
 
     @property
     def alternatives(self) -> tuple[SpecifierSet, ...]:
-        """Those of its union, unless a flag or a rule has given it other versions since."""
+        """Its union's alternatives, unless a flag or a rule has given it other versions since."""
         union = self.union
         return union.alternatives if union and union.span == self.requirement.specifier else ()
 
@@ -112,7 +112,7 @@ class Link:
     priority: Priority = "first"
     name: str = ""
     packages: tuple[Dependency, ...] = ()
-    """Those that come from here and nowhere else, wherever their markers hold."""
+    """The packages that come from here and nowhere else, wherever their markers hold."""
     variables: tuple[str, ...] = ()
 
     @property
@@ -121,7 +121,7 @@ class Link:
 
 
 def open_links(links: Iterable[Link], kind: str | None = None) -> list[Link]:
-    """Return those that a resolver or an installer may ask for any package."""
+    """Return the links that a resolver or an installer may ask for any package."""
     return [link for link in links if link.priority == "first" and kind in (None, link.kind)]
 
 
@@ -167,7 +167,7 @@ class Project:
     python_union: VersionUnion | None = None
     links: tuple[Link, ...] = ()
     addresses: tuple[Address, ...] = ()
-    """Those that its settings choose."""
+    """The indexes and the channel that its settings choose."""
     main_index: str | None = None
     """The index that stands in for PyPI, whoever chose it."""
     indirect: tuple[Dependency, ...] = ()

@@ -38,7 +38,7 @@ def read_packaging_file(path: Path, root: Path) -> PackageMetadata:
 
 
 def read_package(paths: Iterable[Path], root: Path) -> PackageMetadata:
-    """Each part comes from the first of the files that states it."""
+    """Read the files as one, taking each part from the first that states it."""
     merged = PackageMetadata()
     for path in paths:
         package = read_packaging_file(path, root)
@@ -69,7 +69,7 @@ def group_lines(package: PackageMetadata, groups: Iterable[str]) -> list[Line]:
         if group in done:
             return
         for included in package.group_includes.get(group, []):
-            name = _key(included.text, package.groups, "dependency group")
+            name = _declared_name(included.text, package.groups, "dependency group")
             if name in (*around, group) or len(around) > 100:
                 chain = " -> ".join((*around, group, name)[-5:])
                 raise bad_line(included.origin, f"the groups include each other: {chain}")
@@ -78,12 +78,12 @@ def group_lines(package: PackageMetadata, groups: Iterable[str]) -> list[Line]:
         lines.extend(package.groups[group])
 
     for group in groups:
-        add(_key(group, package.groups, "dependency group"), ())
+        add(_declared_name(group, package.groups, "dependency group"), ())
     return _without_own_extras(package, lines, set())
 
 
 def _extra(package: PackageMetadata, extra: str, seen: set[str]) -> list[Line]:
-    key = _key(extra, package.extras, "extra")
+    key = _declared_name(extra, package.extras, "extra")
     if key in seen:
         return []
     seen.add(key)
@@ -104,7 +104,7 @@ def _without_own_extras(package: PackageMetadata, lines: list[Line], seen: set[s
     return expanded
 
 
-def _key(name: str, known: Mapping[str, object], kind: str) -> str:
+def _declared_name(name: str, known: Mapping[str, object], kind: str) -> str:
     for key in known:
         if canonicalize_name(key) == canonicalize_name(name):
             return key

@@ -43,7 +43,7 @@ def recipe_named(name: str) -> Recipe | None:
 
 
 def recipe_of_checkout(folder: Path) -> Recipe | None:
-    """The shipped recipe whose markers are all in the folder."""
+    """Return the shipped recipe whose markers are all in the folder."""
     for recipe in shipped_recipes():
         if recipe.markers and all(os.path.lexists(folder / marker) for marker in recipe.markers):
             return recipe

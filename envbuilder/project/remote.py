@@ -8,7 +8,7 @@ _REF = re.compile(r"\w[\w./+-]*")
 
 
 def split_remote(text: str) -> tuple[str, str | None] | None:
-    """The repository and the ref after `@`, or None if the text is not a git URL."""
+    """Return the repository and the ref after `@`, or None if the text is not a git URL."""
     text = text.removeprefix("git+")
     match = _URL.fullmatch(text) or _SCP.fullmatch(text)
     if not match or "://-" in text:
@@ -22,13 +22,13 @@ def is_ref(text: str) -> bool:
 
 
 def repository_name(repository: str) -> str:
-    """A name that is safe for a folder."""
+    """Return a name that is safe for a folder."""
     last = re.split("[/:]", re.sub(r"/*(\.git)?/*$", "", repository.partition("?")[0]))[-1]
     return re.sub(r"[^\w.-]+", "-", last).strip(".-") or "project"
 
 
 def same_repository(first: str, second: str) -> bool:
-    """Whether two URLs differ only in protocol, user and the `.git` at the end."""
+    """Tell whether two URLs differ only in protocol, user and the `.git` at the end."""
 
     def place(url: str) -> str:
         url = re.sub(r"^(\w+://)?([^/]*@)?", "", url.strip())

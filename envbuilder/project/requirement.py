@@ -85,7 +85,7 @@ def _dependency(text: str, line: Line, draft: Draft, editable: bool) -> Dependen
 
 
 def altered(dependency: Dependency, **parts: object) -> Dependency:
-    """A copy with another `name`, `extras`, `specifier`, `url` or `marker`."""
+    """Return a copy with another `name`, `extras`, `specifier`, `url` or `marker`."""
     requirement = copy.copy(dependency.requirement)
     for part, value in parts.items():
         setattr(requirement, part, value)
@@ -93,7 +93,7 @@ def altered(dependency: Dependency, **parts: object) -> Dependency:
 
 
 def archive_release(url: str) -> tuple[str, str] | None:
-    """The name and version in the file name of a wheel or a source archive."""
+    """Return the name and version in the file name of a wheel or a source archive."""
     filename = unquote(re.split("[?#]", url)[0].rpartition("/")[2])
     parse = parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename
     try:
@@ -136,6 +136,7 @@ def _is_location(text: str) -> bool:
 
 
 def _located(name: str, target: str, line: Line, draft: Draft) -> Dependency:
+    """Parse a URL or a path, with any name, extras, fragment and marker that go with it."""
     target = _SCP.sub(r"git+ssh://\1/", target, count=1)
     is_url = _URL.match(target)
     target, *marker = re.split(r"\s;|;\s" if is_url else ";", target, maxsplit=1)
@@ -143,8 +144,9 @@ def _located(name: str, target: str, line: Line, draft: Draft) -> Dependency:
     options = [option for option in fragment.split("&") if option]
     eggs = [option[4:] for option in options if option.startswith("egg=")]
     fragment = "&".join(option for option in options if not option.startswith("egg="))
-    parts = _EXTRAS.fullmatch(target)
-    target, extras = (parts[1], parts[2] or "") if parts else (target, "")
+    extras = ""
+    if parts := _EXTRAS.fullmatch(target):
+        target, extras = parts.groups("")
 
     if not is_url and "://" in target:
         raise bad_line(line.origin, f"{quoted(line.text)} is not a URL that pip can install from")
@@ -156,10 +158,10 @@ def _located(name: str, target: str, line: Line, draft: Draft) -> Dependency:
         target = _GIT_PROTOCOL.sub(r"git+https://\1", target)
         reason = "uv, like most hosts, no longer speaks the git:// protocol; read as https"
         draft.change(line.origin, "rewritten", line.text, reason)
-    release = archive_release(target) if target.endswith(".whl") else None
-    name = name or (
-        re.split(r"==|-(?=\d+\.)", eggs[0])[0] if eggs else release[0] if release else ""
-    )
+    if not name and eggs:
+        name = re.split(r"==|-(?=\d+\.)", eggs[0])[0]
+    elif not name and target.endswith(".whl") and (release := archive_release(target)):
+        name = release[0]
     url = f"{target}#{fragment}" if fragment else target
     text = f"{name or guessed_name(target)}{extras} @ {url}"
     requirement = _parsed(f"{text} ; {marker[0]}" if marker else text)

@@ -54,16 +54,12 @@ def check_ref(ref: str) -> None:
 def _at(path: Path) -> Source:
     if path.is_dir():
         return Source(path.name or "project", path, recipe=recipe_of_checkout(path))
-    if path.suffix.lower() == ".toml" and _is_recipe(path):
+    if path.suffix.lower() == ".toml" and "recipe" in map(str.lower, read_toml(path)):
         return _of_recipe(read_recipe(path))
     folder = path.parent.parent if path.parent.name in _SUBFOLDERS else path.parent
     if not path.is_file():  # A pipe, as from `<(pip freeze)`, is in no project's folder.
         folder = Path.cwd()
     return Source(folder.name or "project", folder, path, recipe_of_checkout(folder))
-
-
-def _is_recipe(path: Path) -> bool:
-    return "recipe" in map(str.lower, read_toml(path))
 
 
 def _of_recipe(recipe: Recipe) -> Source:

@@ -35,7 +35,7 @@ def names(file: str, key: str) -> Names:
 
 
 def reason_to_drop(file: str, name: str) -> str | None:
-    """The reason of the first `[[drop]]` entry that has the name."""
+    """Return the reason of the first `[[drop]]` entry that has the name."""
     return next((reason for members, reason in _drops(file) if name in members), None)
 
 

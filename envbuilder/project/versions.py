@@ -1,4 +1,4 @@
-"""Version constraints: other tools' syntax, and questions that `packaging` does not answer."""
+"""Version constraints: other tools' syntax, and operations that `packaging` lacks."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -14,11 +14,6 @@ _MOST_SERIES = 50
 
 def is_frozen(versions: SpecifierSet) -> bool:
     return any(clause.operator in ("==", "===") for clause in versions)
-
-
-def admits_from(versions: SpecifierSet, floor: str) -> bool:
-    """Whether any version at or above the floor meets the constraint."""
-    return overlap(versions, SpecifierSet(f">={floor}"))
 
 
 def overlap(first: SpecifierSet, second: SpecifierSet) -> bool:
@@ -41,12 +36,12 @@ def without_gaps(
 
 def series_between(alternatives: Sequence[SpecifierSet]) -> list[str]:
     """Return the major and minor series that can lie between the alternatives."""
-    named = sorted(
-        (int(match[1]), int(match[2] or 0))
-        for alternative in alternatives
-        for clause in alternative
-        if (match := re.match(r"(\d{1,9})(?:\.(\d{1,9}))?", clause.version))
-    )
+    named = []
+    for alternative in alternatives:
+        for clause in alternative:
+            if match := re.match(r"(\d{1,9})(?:\.(\d{1,9}))?", clause.version):
+                named.append((int(match[1]), int(match[2] or 0)))
+    named.sort()
     if not named:
         return []
     series = [f"{major}.*" for major in range(named[0][0], named[-1][0])[:_MOST_SERIES]]
@@ -56,7 +51,7 @@ def series_between(alternatives: Sequence[SpecifierSet]) -> list[str]:
 
 
 def translated(text: str) -> SpecifierSet | None:
-    """A constraint of conda, or on Python, in PEP 440, or None if it has no such form.
+    """Return a constraint of conda, or on Python, in PEP 440; None if it has no such form.
 
     PEP 440 has no "or", so of several alternatives the last is taken, which is the newest.
     """
@@ -91,7 +86,7 @@ def ceiling(clause: str) -> str:
 
 
 def to_minor_level(versions: SpecifierSet) -> SpecifierSet:
-    """The constraint on Python that admits each minor version that `versions` admits a patch of."""
+    """Return the constraint that admits each minor Python of which `versions` admits a patch."""
     clauses = []
     for clause in versions:
         match = re.match(r"(\d{1,3})\.(\d{1,3})(?:\.(\d+))?", clause.version)

@@ -9,7 +9,8 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envbuilder.catalog.model import LINUX, Build
-from envbuilder.project.adapt import cuda_major, for_backend, for_build, pythons_with_wheels
+from envbuilder.project.adapt import for_backend, for_build
+from envbuilder.project.compatibility import cuda_major, pythons_with_wheels
 from envbuilder.project.load import Selection, load_project
 from envbuilder.project.source import locate
 from envbuilder.util.errors import InputError

@@ -100,7 +100,7 @@ def test_variables(apply, name, sample):
         ("as_of", "2026-10-10"),
     ],
 )
-def test_wishes(inputs, flag, sample):
+def test_overrides(inputs, flag, sample):
     parse = {
         "torch": lambda text: overrides.parse_torch(text)[0],
         "variant": lambda text: overrides.parse_variant(text, inputs.catalog),
@@ -109,7 +109,7 @@ def test_wishes(inputs, flag, sample):
     }[flag]
 
     def use(text):
-        wished = replace(inputs.overrides, **{flag: parse(text)})
-        plan_to_json(make_plan(replace(inputs, overrides=wished)))
+        overrides = replace(inputs.overrides, **{flag: parse(text)})
+        plan_to_json(make_plan(replace(inputs, overrides=overrides)))
 
     survives(use, Text(sample), rounds=50)

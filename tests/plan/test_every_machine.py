@@ -112,7 +112,7 @@ def check(inputs, target, candidates):
         assert candidates[0].build.torch.release == max(parts(r["torch"]) for r in best), context
 
 
-def question_for(catalog, model, platform, driver, glibc="2.28", **overrides):
+def inputs_for(catalog, model, platform, driver, glibc="2.28", **overrides):
     machine = Machine(
         platform,
         glibc=glibc if platform.startswith("linux") else None,
@@ -133,19 +133,19 @@ def test_every_gpu_on_every_driver_branch(catalog, platform):
     for target, model in models.items():
         for branch in BRANCHES if model.vendor == "nvidia" else [None]:
             driver = branch and f"{branch}.{chance.randrange(20, 200)}.{chance.randrange(10):02}"
-            inputs = question_for(catalog, model, platform, driver)
+            inputs = inputs_for(catalog, model, platform, driver)
             candidates = rank(inputs).candidates
             check(inputs, target, candidates)
             fitting += bool(candidates)
     assert bool(fitting) == (platform != "macos-arm64")
 
 
-def test_every_model_with_random_wishes(catalog):
+def test_every_model_with_random_overrides(catalog):
     chance = random.Random(SEED)
     releases = sorted({row["torch"] for row in BUILDS})
     outcomes = []
     for model in catalog.gpus * 2:
-        inputs = question_for(
+        inputs = inputs_for(
             catalog,
             model,
             model.platform or chance.choice([*PLATFORMS[:3], *[PLATFORMS[0]] * 4]),

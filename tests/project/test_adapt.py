@@ -4,7 +4,8 @@ import pytest
 from packaging.version import Version
 
 from envbuilder.catalog.model import LINUX, MACOS, Build
-from envbuilder.project.adapt import cuda_major, for_backend, for_build, pythons_with_wheels
+from envbuilder.project.adapt import for_backend, for_build
+from envbuilder.project.compatibility import cuda_major, pythons_with_wheels
 from tests.project.views import changes, lines
 
 PAGE = "https://example.org/whl/torch-{}.html"

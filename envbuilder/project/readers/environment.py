@@ -24,7 +24,7 @@ _PROTECTED = re.compile(
 
 
 def read_environment(text: str, name: str, draft: Draft) -> tuple[list[Line], list[Line]]:
-    """The lines for conda and the lines for pip. The rest goes into the draft."""
+    """Return the lines for conda and the lines for pip. The rest goes into the draft."""
     reader = _Reader(name, draft)
     reader.read(_compose(text, name))
     return reader.conda, reader.pip

@@ -41,7 +41,7 @@ _SWITCHES = (
 
 
 def logical_lines(text: str, name: str) -> Iterator[Line]:
-    """The lines with continuations joined, and without comments and blank lines."""
+    """Yield the lines with continuations joined, and without comments and blank lines."""
     parts: list[str] = []
     for number, raw in enumerate([*text.split("\n"), ""], 1):
         raw = "" if raw.lstrip().startswith("#") else raw.rstrip()

@@ -45,10 +45,9 @@ def read_poetry(document: Document) -> PackageMetadata:
             if document.raw(*entry, "optional") is not True:
                 package.requirements.append(line)
     for extra in document.get(dict, *_POETRY, "extras"):
-        members = document.lines(*_POETRY, "extras", extra)
-        package.extras[extra] = [
-            line for member in members for line in by_name.get(canonicalize_name(member.text), [])
-        ]
+        package.extras[extra] = []
+        for member in document.lines(*_POETRY, "extras", extra):
+            package.extras[extra] += by_name.get(canonicalize_name(member.text), [])
     if legacy := _lines(document, (*_POETRY, "dev-dependencies")):
         package.groups["dev"] = legacy
     for group in document.get(dict, *_POETRY, "group"):
@@ -56,13 +55,9 @@ def read_poetry(document: Document) -> PackageMetadata:
         package.groups.setdefault(group, []).extend(lines)
     for entry in document.entries(*_POETRY, "source"):
         if (url := document.line(*entry, "url")).text:
-            text, name = (
-                f"--extra-index-url {shlex.quote(url.text)}",
-                document.line(*entry, "name").text,
-            )
-            package.options.append(
-                Line(text, url.origin, index_name=name, priority=_priority(document, entry))
-            )
+            text = f"--extra-index-url {shlex.quote(url.text)}"
+            name, priority = document.line(*entry, "name").text, _priority(document, entry)
+            package.options.append(Line(text, url.origin, index_name=name, priority=priority))
     package.sources = _index_sources(document)
     return package
 
@@ -97,7 +92,7 @@ def _index_sources(document: Document) -> list[IndexSource]:
 
 
 def location(document: Document, keys: Keys) -> str | None:
-    """The URL or path in a table with `git`, `url` or `path`, as Poetry and uv both write it."""
+    """Return the URL or path in a table with `git`, `url` or `path`, of Poetry or of uv."""
 
     def text(key: str) -> str:
         return document.line(*keys, key).text
@@ -105,7 +100,8 @@ def location(document: Document, keys: Keys) -> str | None:
     fragment = f"#subdirectory={text('subdirectory')}" if text("subdirectory") else ""
     if text("git"):
         ref = text("rev") or text("tag") or text("branch")
-        return f"git+{text('git').removeprefix('git+')}{'@' * bool(ref)}{ref}{fragment}"
+        url = "git+" + text("git").removeprefix("git+")
+        return f"{url}@{ref}{fragment}" if ref else url + fragment
     if text("url"):
         return text("url") + fragment
     return text("path") or text("file") or None
@@ -118,11 +114,10 @@ def _names(document: Document, keys: Keys) -> list[str]:
 
 
 def _lines(document: Document, keys: Keys) -> list[Line]:
-    return [
-        _line(document, name, entry)
-        for name in _names(document, keys)
-        for entry in document.one_or_many(*keys, name)
-    ]
+    lines = []
+    for name in _names(document, keys):
+        lines += [_line(document, name, entry) for entry in document.one_or_many(*keys, name)]
+    return lines
 
 
 def _line(document: Document, name: str, keys: Keys) -> Line:
@@ -154,7 +149,7 @@ def _markers(document: Document, keys: Keys) -> list[str]:
         markers.append(f"sys_platform == '{platform}'")
     pythons = [_python_marker(one) for one in alternatives(document.line(*keys, "python"))]
     if all(pythons):
-        markers.append(f"({' or '.join(pythons)})" if pythons[1:] else pythons[0])
+        markers.append(f"({' or '.join(pythons)})" if len(pythons) > 1 else pythons[0])
     return markers
 
 

@@ -126,7 +126,8 @@ class _Sources:
             if in_scope and (target := self._target(head[1], entry)):
                 where = self._document.line(*entry, "marker").text
                 editable = source.get("editable", "workspace" in source) is True
-                text = _marked(f"{'-e ' * editable}{head[0].strip()} @ {target}", marker, where)
+                text = _marked(f"{head[0].strip()} @ {target}", marker, where)
+                text = f"-e {text}" if editable else text
                 yield Line(text, line.origin, f"tool.uv.sources takes it from {target}", line.text)
                 elsewhere.append(where)
         # Where no source's marker holds, the package still comes from the index.
@@ -153,5 +154,6 @@ def _matches(folder: Path, pattern: str) -> list[Path]:
 
 def _marked(text: str, *markers: str) -> str:
     given = [marker.strip() for marker in markers if marker.strip()]
-    joined = " and ".join(f"({marker})" for marker in given) if given[1:] else "".join(given)
-    return f"{text} ; {joined}" if joined else text
+    if len(given) > 1:
+        given = [f"({marker})" for marker in given]
+    return f"{text} ; {' and '.join(given)}" if given else text

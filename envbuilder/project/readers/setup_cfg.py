@@ -17,10 +17,7 @@ _SEPARATOR = re.compile(r";(?!\s*\(*\s*(?:python_|sys_|platform_|os_name|impleme
 
 def read_setup_cfg(path: Path, name: str) -> PackageMetadata:
     sections = _sections(read_text(path), name)
-    metadata, options = (
-        {key.lower().replace("-", "_"): lines for key, lines in sections[section].items()}
-        for section in ("metadata", "options")
-    )
+    metadata, options = _normalised(sections["metadata"]), _normalised(sections["options"])
     python = [
         replace(line, text=line.text.strip("\"'")) for line in options.get("python_requires", [])
     ]
@@ -32,6 +29,10 @@ def read_setup_cfg(path: Path, name: str) -> PackageMetadata:
         requirements=_requirements(options.get("install_requires", [])),
         extras={extra: _requirements(lines) for extra, lines in extras.items()},
     )
+
+
+def _normalised(section: dict[str, list[Line]]) -> dict[str, list[Line]]:
+    return {key.lower().replace("-", "_"): lines for key, lines in section.items()}
 
 
 def _requirements(lines: list[Line]) -> list[Line]:
@@ -63,6 +64,7 @@ def _sections(text: str, name: str) -> dict[str, dict[str, list[Line]]]:
                 cause = f"{quoted(content)} is not a `key = value` line"
                 raise bad_line(origin, cause, "Indent it, if it continues the line above.")
             values = section[entry[1].strip()] = []
-            values += [Line(entry[2].strip(), origin)] if entry[2].strip() else []
+            if first := entry[2].strip():
+                values.append(Line(first, origin))
             key_indent = indent
     return sections

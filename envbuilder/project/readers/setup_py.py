@@ -85,7 +85,7 @@ def _imports_torch(node: ast.AST) -> bool:
 
 
 def _called(node: ast.AST) -> str:
-    """The last name of what a call calls; empty for any other node."""
+    """Return the last name of what a call calls; empty for any other node."""
     function = node.func if isinstance(node, ast.Call) else None
     return function.id if isinstance(function, ast.Name) else getattr(function, "attr", "")
 
@@ -161,11 +161,12 @@ class _Module:
         if isinstance(node, ast.Name) and node.id in self._names:
             return self._names[node.id]
         if isinstance(node, ast.Dict):
-            pairs = [
-                (key and self._value(key), item)
-                for key, item in zip(node.keys, node.values, strict=True)
-            ]
-            return {key.text: self._value(item) for key, item in pairs if isinstance(key, Line)}
+            table = {}
+            for key_node, item in zip(node.keys, node.values, strict=True):
+                key = self._value(key_node) if key_node else None
+                if isinstance(key, Line):
+                    table[key.text] = self._value(item)
+            return table
         return self._derived(node) or self._computed(node)
 
     def _derived(self, node: ast.expr) -> _Value | None:
@@ -188,15 +189,14 @@ class _Module:
         return None
 
     def _listed(self, name: str) -> Line | None:
-        """Hugging Face's projects index one list of requirements by name, as `deps["torch"]`."""
+        """Find a requirement by name, as Hugging Face's projects do with `deps["torch"]`."""
         pattern = re.compile(rf"{re.escape(name)}\s*([<>=!~;].*)?")
-        lists = (value for value in self._names.values() if isinstance(value, list))
-        found = {
-            i.text: i
-            for items in lists
-            for i in items
-            if isinstance(i, Line) and pattern.fullmatch(i.text)
-        }
+        found = {}
+        for value in self._names.values():
+            if isinstance(value, list):
+                for item in value:
+                    if isinstance(item, Line) and pattern.fullmatch(item.text):
+                        found[item.text] = item
         return next(iter(found.values())) if len(found) == 1 else None
 
     def _items(self, nodes: list[ast.expr]) -> list[_Value]:

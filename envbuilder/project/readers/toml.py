@@ -34,30 +34,32 @@ class Document:
         self._lines = _Scanner(text).lines
 
     def origin(self, *keys: str | int) -> Origin:
-        """The line of a value, or else of the nearest table around it."""
+        """Return the line of a value, or else of the nearest table around it."""
         while keys and keys not in self._lines:
             keys = keys[:-1]
         return Origin(self.name, self._lines.get(keys, 0))
 
     def raw(self, *keys: str | int) -> Any:
-        """A value of any type; None if it is absent."""
+        """Return a value of any type; None if it is absent."""
         value: Any = self._data
         for key in keys:
             if isinstance(value, dict):
                 value = value.get(key)
+            elif isinstance(value, list) and isinstance(key, int):
+                value = value[key]
             else:
-                value = value[key] if isinstance(value, list) and isinstance(key, int) else None
+                return None
         return value
 
     def get(self, kind: type[_T], *keys: str | int) -> _T:
-        """A value that must have the type; the type's empty value if it is absent."""
+        """Return a value that must have the type; the type's empty value if it is absent."""
         value = self.raw(*keys)
         if value is None:
             return kind()
         if not isinstance(value, kind):
             name = ".".join(key for key in keys if isinstance(key, str))
-            subject = f"each entry of {name}" if isinstance(keys[-1], int) else name
-            raise bad_line(self.origin(*keys), f"{subject} must be {_KINDS[kind]}")
+            what = f"each entry of {name}" if isinstance(keys[-1], int) else name
+            raise bad_line(self.origin(*keys), f"{what} must be {_KINDS[kind]}")
         return value
 
     def line(self, *keys: str | int) -> Line:
@@ -67,11 +69,11 @@ class Document:
         return [self.line(*entry) for entry in self.entries(*keys)]
 
     def entries(self, *keys: str | int) -> list[Keys]:
-        """The keys of each entry of a list."""
+        """Return the keys of each entry of a list."""
         return [(*keys, index) for index in range(len(self.get(list, *keys)))]
 
     def one_or_many(self, *keys: str | int) -> list[Keys]:
-        """The keys of each entry of a list, or of the value that stands in for a list."""
+        """Return the keys of each entry of a list, or of the value that stands in for a list."""
         value = self.raw(*keys)
         return self.entries(*keys) if value is None or isinstance(value, list) else [keys]
 
@@ -93,7 +95,8 @@ class _Scanner:
             if token == "\n" and not self._open:
                 self._value, self._key, self._brackets = (), [], 0
             elif token[0] not in "#\n":
-                (self._in_value if self._value else self._in_key)(token, line)
+                step = self._in_value if self._value else self._in_key
+                step(token, line)
             line += token.count("\n")
 
     def _in_key(self, token: str, line: int) -> None:

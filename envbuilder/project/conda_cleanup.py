@@ -7,20 +7,23 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from envbuilder.catalog.catalog import load_policy
 from envbuilder.project.conda_names import pypi_name
-from envbuilder.project.draft import Draft, Line, change
+from envbuilder.project.draft import Draft, Line, change, check_count
 from envbuilder.project.model import CondaDependency, Dependency, Origin
-from envbuilder.project.readers.conda import CondaSpec
+from envbuilder.project.readers.conda import CondaSpec, parse_spec
 from envbuilder.project.readers.pip import PipReader
 from envbuilder.project.tables import names, reason_to_drop, table
 from envbuilder.project.versions import translated
 
 
-def add_specs(specs: list[CondaSpec], draft: Draft, family: list[str]) -> None:
+def add_conda_lines(lines: list[Line], file: str, draft: Draft) -> None:
     """Sort conda's packages into the draft: Python, torch, pip's, conda's, and noise."""
-    is_export = any(spec.name in names("conda", "only-in-exports") for spec in specs) or (
-        sum(bool(spec.build) for spec in specs) > max(len(specs) // 2, 3)
-    )
+    draft.conda_file = True
+    check_count(len(lines), Origin(file))
+    specs = [parse_spec(line) for line in lines]
+    mostly_builds = sum(bool(spec.build) for spec in specs) > max(len(specs) // 2, 3)
+    is_export = mostly_builds or any(s.name in names("conda", "only-in-exports") for s in specs)
     for spec in specs:
         origin, name = spec.line.origin, pypi_name(spec.name)
         if spec.build in ("pypi_0", "<pip>") or spec.channel == "pypi":
@@ -32,7 +35,7 @@ def add_specs(specs: list[CondaSpec], draft: Draft, family: list[str]) -> None:
             draft.python = Line(spec.version if versions is None else str(versions), origin)
         elif reason := _reason_to_drop(spec.name, is_export):
             draft.change(origin, "dropped", spec.line.text, reason)
-        elif name and name in family:
+        elif name and name in load_policy().family:
             _to_pip(spec, name, "the torch family comes from one wheel index", draft, exact=True)
         elif name and name in table("packages")["only-on"]:
             _to_pip(spec, name, "only pip can tie it to one operating system", draft)
@@ -41,7 +44,7 @@ def add_specs(specs: list[CondaSpec], draft: Draft, family: list[str]) -> None:
 
 
 def as_dependency(name: str, version: str, origin: Origin) -> Dependency:
-    """A conda package for pip. A version that PEP 440 cannot state is left open."""
+    """Return a conda package for pip. A version that PEP 440 cannot state is left open."""
     if name in names("conda", "longer-versions-on-pypi"):
         version = re.sub(r"^==([\d.]+)$", r"\1.*", version)
     requirement = Requirement(name)

@@ -17,7 +17,7 @@ _SCANNED = "wheel-scan"
 _METADATA_READ = "wheel-metadata"
 
 
-class Survey:
+class BuildUpdater:
     """The builds as they stand in the course of one refresh.
 
     A listing adds to what is known, and takes away only guesses and what it marks as yanked:
@@ -57,7 +57,8 @@ class Survey:
     def add_from_torch_index(self, offer: Offer, variant: str, index: Index) -> None:
         build = self._build(offer, variant)
         guessed = {"existence", "pythons"} & set(build.inferred)
-        pythons = sorted_pythons((*offer.pythons, *(() if guessed else build.index_pythons)))
+        known = () if guessed else build.index_pythons
+        pythons = sorted_pythons(offer.pythons + known)
         listed = replace(build, index_version=str(offer.version), index_pythons=pythons)
         if _worth_opening(listed):
             with self._open(offer, index) as wheel:
@@ -70,13 +71,13 @@ class Survey:
         return next((b for b in self._builds.values() if b.on_pypi and b.key[:2] == place), None)
 
     def _retract_from_pypi(self, build: Build) -> None:
-        """PyPI's wheel has turned out to be another variant."""
+        """Take the build off PyPI, whose wheel has turned out to be another variant."""
         del self._builds[build.key]
         if build.index_version:
             self._put(_observed(replace(build, pypi_pythons=()), "pypi-listing", "variant"))
 
     def _build(self, offer: Offer, variant: str) -> Build:
-        """The build that the offer is of, new if need be."""
+        """Return the build that the offer is of, new if need be."""
         released = self._released.setdefault(offer.release, offer.uploaded or self._today)
         new = Build(offer.release, offer.platform, variant, released)
         build = self._builds.get(new.key, new)
@@ -100,13 +101,14 @@ class Survey:
         if not _lacks_targets(build):
             return _observed(build, _METADATA_READ)
         cuda = build.accelerator == "cuda"
-        if targets := wheel.cuda_targets(self._scratch) if cuda else wheel.rocm_targets():
+        targets = wheel.cuda_targets(self._scratch) if cuda else wheel.rocm_targets()
+        if targets:
             return _observed(replace(build, targets=targets), _SCANNED, "targets")
         self._progress.note(f"No GPU targets were found in torch {build} for {build.platform}.")
         return _observed(build, _SCANNED)
 
     def _borrowing_cudnn(self, build: Build) -> Build:
-        """A new wheel that does not tell its cuDNN most likely has that of its x86-64 sibling."""
+        """Give a new wheel that does not tell its cuDNN that of its x86-64 sibling."""
         sibling = self._builds.get((build.torch, LINUX, build.variant))
         if build.cudnn or build.key in self._known or not sibling or not sibling.cudnn:
             return build
@@ -114,7 +116,7 @@ class Survey:
 
 
 def _lacks_targets(build: Build) -> bool:
-    """Whether its GPU code is still to be measured. A guessed build's targets are guesses too."""
+    """Tell whether its GPU code is still to be measured. A guessed build's is a guess too."""
     if build.accelerator not in ("cuda", "rocm") or _SCANNED in build.sources:
         return False
     return not build.targets or bool({"existence", "variant", "targets"} & set(build.inferred))
@@ -127,7 +129,7 @@ def _worth_opening(build: Build) -> bool:
 
 
 def _observed(build: Build, source: str, *facts: str) -> Build:
-    """The build with that source cited, and those facts no longer marked as inferred."""
+    """Return the build with that source cited, and those facts no longer marked as inferred."""
     sources = dict.fromkeys((*build.sources, source))
     if _SCANNED in sources:  # A scan takes in the metadata.
         sources.pop(_METADATA_READ, None)

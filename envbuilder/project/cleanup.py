@@ -8,11 +8,11 @@ from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 
 from envbuilder.catalog.catalog import Catalog
-from envbuilder.project.draft import Draft, Line
+from envbuilder.project.draft import Draft, Line, quoted
 from envbuilder.project.model import Dependency, Link, Origin, VersionUnion
-from envbuilder.project.requirement import altered, archive_release
+from envbuilder.project.requirement import altered, archive_release, parse_dependency
 from envbuilder.project.tables import names, reason_to_drop, table
-from envbuilder.project.versions import admits_from, is_frozen, without_gaps
+from envbuilder.project.versions import is_frozen, overlap, without_gaps
 
 DEFERRED = "it imports torch to build, so it is built after torch is installed"
 
@@ -21,13 +21,44 @@ _TORCH_MIRROR = re.compile(r"pytorch-wheels|/pytorch/whl|/torch_(stable|nightly|
 
 
 def clean(draft: Draft, catalog: Catalog) -> None:
+    """Apply the rules to the draft, recording each change."""
     rules = _Rules(draft, catalog)
     draft.dependencies = rules.apply(draft.dependencies, installed=True)
     draft.constraints = rules.apply(draft.constraints, installed=False)
     links: dict[tuple[str, str, str], Link] = {}
-    for link in filter(rules.keeps, draft.links):
+    declared = draft.links
+    for link in filter(rules.keeps, declared):
         links.setdefault(link.key, link)
     draft.links = list(links.values())
+    _assign_packages(draft, declared, catalog)
+
+
+def _assign_packages(draft: Draft, declared: list[Link], catalog: Catalog) -> None:
+    """Give each of the draft's indexes the packages that must come from it.
+
+    `declared` has the indexes before the clean-up, which drops PyTorch's and PyPI.
+    """
+    by_name = {link.name.lower(): link for link in declared}
+    positions = {link.key: position for position, link in enumerate(draft.links)}
+    required = {d.name for d in (*draft.dependencies, *draft.indirect) if not d.requirement.url}
+    for source in draft.sources:
+        text = f"{source.package} ; {source.marker}" if source.marker else source.package
+        package = parse_dependency(text, Line(text, source.origin), draft)
+        link = by_name.get(source.index.lower())
+        is_torchs = package.name in catalog.policy.family or catalog.policy.is_runtime(package.name)
+        if package.name not in required or (link and link.key not in positions):
+            continue
+        if link and is_torchs:
+            reason = "torch's packages follow the build; --torch-index names a mirror of its index"
+            draft.change(source.origin, "dropped", f"the source of {package.name}", reason)
+        elif link:
+            kept = draft.links[positions[link.key]]
+            draft.links[positions[link.key]] = replace(kept, packages=(*kept.packages, package))
+        elif not is_torchs and source.index.lower() != "pypi":
+            draft.notes.append(
+                f"{source.origin} takes {package.name} from the index {quoted(source.index)}, "
+                "whose address it does not give. The other indexes are asked for it."
+            )
 
 
 class _Rules:
@@ -112,8 +143,8 @@ class _Rules:
         url = dependency.requirement.url
         if not url or dependency.name not in self._catalog.policy.family:
             return dependency
-        release, tag = archive_release(url), re.search(r"@v(\d+\.\d+\.\d+)", url)
-        version = _RELEASE.match(release[1] if release else tag[1] if tag else "")
+        release = archive_release(url) or re.search(r"@v(\d+\.\d+\.\d+)", url)
+        version = _RELEASE.match(release[1]) if release else None
         versions = SpecifierSet(f"=={version[0]}" if version else "")
         new = self._rewrite(dependency, "the build is chosen again", url=None, specifier=versions)
         return replace(new, editable=False, named=True)
@@ -186,7 +217,7 @@ def is_known_extension(dependency: Dependency) -> bool:
     if requirement.url:
         return not re.search(r"\.whl($|[?#])", requirement.url)
     since = table("packages")["extension-since"].get(dependency.name)
-    return since is None or admits_from(requirement.specifier, since)
+    return since is None or overlap(requirement.specifier, SpecifierSet(f">={since}"))
 
 
 def _host(url: str) -> str:
@@ -194,8 +225,9 @@ def _host(url: str) -> str:
 
 
 def is_pypi(url: str) -> bool:
-    if not url.rstrip("/").endswith("/simple") or not _host(url).startswith("pypi."):
+    host = _host(url)
+    if not (url.rstrip("/").endswith("/simple") and host.startswith("pypi.") and ".org" in host):
         return False
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # Slow to import, and seldom needed.
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # Slow to import, so mirrors are ruled out first.
 
-    return _host(url).replace(".python.", ".") == _host(PYPI_SIMPLE_ENDPOINT)
+    return host.replace(".python.", ".") == _host(PYPI_SIMPLE_ENDPOINT)

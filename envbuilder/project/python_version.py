@@ -19,15 +19,22 @@ _PIN_FILE = ".python-version"
 def stated_python(
     draft: Draft, folder: Path | None
 ) -> tuple[SpecifierSet, Origin | None, VersionUnion | None]:
-    """What the file that was read says, else the packaging files; `.python-version` narrows it."""
-    line = draft.python or (_of_package(folder) if folder else None)
-    versions, origin = (_loosened(line, draft), line.origin) if line else (SpecifierSet(), None)
+    """Return the Pythons of the file that was read, or else of the packaging files.
+
+    A `.python-version` that agrees narrows them.
+    """
+    line = draft.python
+    if folder and not line:
+        line = _of_package(folder)
+    versions, origin, union = SpecifierSet(), None, None
+    if line:
+        versions, origin, union = _loosened(line, draft), line.origin, line.union
     pin = _pin(folder / _PIN_FILE, draft) if folder else None
     if pin and overlap(versions, SpecifierSet(pin.text)):
         return _loosened(pin, draft), pin.origin, None
     if pin:
         draft.change(pin.origin, "dropped", pin.written, f"{origin} asks for Python {versions}")
-    return versions, origin if versions else None, line.union if line else None
+    return versions, origin if versions else None, union
 
 
 def _of_package(folder: Path) -> Line | None:

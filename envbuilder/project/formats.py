@@ -1,0 +1,79 @@
+"""The formats of dependency files. A new one is a reader, and an entry in both tables here."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from envbuilder.project.conda_cleanup import add_conda_lines
+from envbuilder.project.draft import Draft, relative
+from envbuilder.project.package import PACKAGING_FILES, base_lines, packaging_files, read_package
+from envbuilder.project.readers.conda import is_conda_list
+from envbuilder.project.readers.pip import PipReader, logical_lines
+from envbuilder.util.files import read_text
+
+DEPENDENCIES_KEY = re.compile(r"""(?mi)^[ \t]*["']?dependencies["']?[ \t]*:""")
+
+
+class FileFormat(NamedTuple):
+    recognises: Callable[[Path, str], bool]
+    read: Callable[[Path, str, Draft], None]
+    """Adds what the file's text declares to the draft."""
+
+
+def read_dependency_file(path: Path, draft: Draft) -> None:
+    """Read a file into the draft, in the first format that recognises it."""
+    text = read_text(path)
+    found = next(one for one in FORMATS if one.recognises(path, text))
+    found.read(path, text, draft)
+
+
+def _is_packaging_file(path: Path, text: str) -> bool:
+    return path.suffix.lower() in (".toml", ".cfg", ".py")
+
+
+def _read_packaging_files(path: Path, text: str, draft: Draft) -> None:
+    siblings = packaging_files(path.parent) if path.name.lower() in PACKAGING_FILES else []
+    if path.is_relative_to(draft.root):
+        for sibling in siblings:
+            draft.note_file(sibling)
+    package = read_package(dict.fromkeys([path, *siblings]), draft.root)
+    draft.package, draft.python, draft.sources = package, package.python, package.sources
+    reader = PipReader(draft)
+    reader.read([*package.options, *base_lines(package)], path.parent)
+    reader.read(package.constraints, path.parent, constraints=True)
+
+
+def _is_environment(path: Path, text: str) -> bool:
+    return bool(DEPENDENCIES_KEY.search(text)) or path.suffix.lower() in (".yml", ".yaml")
+
+
+def _read_environment(path: Path, text: str, draft: Draft) -> None:
+    from envbuilder.project.readers.environment import read_environment  # Imports yaml.
+
+    name = relative(path, draft.root)
+    conda, pip = read_environment(text, name, draft)
+    add_conda_lines(conda, name, draft)
+    PipReader(draft).read(pip, path.parent)
+
+
+def _read_conda_list(path: Path, text: str, draft: Draft) -> None:
+    name = relative(path, draft.root)
+    lines = [line for line in logical_lines(text, name) if line.text != "@EXPLICIT"]
+    add_conda_lines(lines, name, draft)
+
+
+# The content counts too, since conda's exports are often saved as requirements.txt.
+FORMATS = (
+    FileFormat(_is_packaging_file, _read_packaging_files),
+    FileFormat(_is_environment, _read_environment),
+    FileFormat(lambda path, text: is_conda_list(text), _read_conda_list),
+    FileFormat(
+        lambda path, text: True, lambda path, text, draft: PipReader(draft).read_file(path, text)
+    ),
+)
+# The files that a folder is searched for, in lower case and in order of preference.
+FILE_NAMES = (
+    *("requirements.txt", "pyproject.toml", "environment.yml", "environment.yaml"),
+    *("setup.cfg", "setup.py", "requirements.in", "conda.yaml", "conda.yml"),
+)
