@@ -56,10 +56,11 @@ def command(
     if markdown and (fix or output.json):
         raise InputError(f"--markdown cannot go with --{'fix' if fix else 'json'}.", "Keep one.")
     context = Context.load(options.request(output, given), output, Path.cwd())
+    description = Description.of(Request.from_flags(given))
     if log is not None:
-        diagnosis = _read(context, log, given)
+        index = context.settings.torch_index if given["torch_index"] else None
+        diagnosis = _read(context, log, description, index)
     else:
-        description = Description.of(Request.from_flags(given))
         diagnosis = diagnose_environment(context, env, description, given["time_limit"])
     if fix and diagnosis.faults:
         return _fix(output, context, diagnosis, given)
@@ -71,19 +72,16 @@ def command(
     return diagnosis.exit_code
 
 
-def _read(context: "Context", log: str, given: dict[str, Any]) -> "Diagnosis":
+def _read(context: "Context", log: str, description: Description, index: str | None) -> "Diagnosis":
     from envbuilder.commands.doctor import diagnose_text
 
     if log == "-" and sys.stdin.isatty():
         end = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
         context.progress.note(f"Paste the text, then press {end}.")
     name = "Standard input" if log == "-" else log
-    index = context.settings.torch_index if given["torch_index"] else None
     try:
         with click.open_file(log, "rb") as stream:
-            return diagnose_text(
-                context, stream, name, Description.of(Request.from_flags(given)), index
-            )
+            return diagnose_text(context, stream, name, description, index)
     except OSError as error:
         raise InputError(
             f"Cannot read {log}: {error.strerror}.", "Name a text file, or - for standard input."

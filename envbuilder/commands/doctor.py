@@ -8,11 +8,7 @@ from typing import IO
 from envbuilder.commands.context import Context
 from envbuilder.commands.probing import Scope, probe, probe_job
 from envbuilder.doctor.diagnosis import Diagnosis, diagnose
-from envbuilder.doctor.evidence.from_environment import (
-    add_environment,
-    as_the_user_runs_it,
-    read_report,
-)
+from envbuilder.doctor.evidence import from_environment
 from envbuilder.doctor.evidence.from_text import read_pasted
 from envbuilder.doctor.evidence.log_files import read_log
 from envbuilder.doctor.evidence.model import Evidence
@@ -38,11 +34,11 @@ def examine(
 ) -> Diagnosis:
     """Run the checks as the user's own shell would, look at the packages, and name the causes."""
     record = environment.record()
-    job = as_the_user_runs_it(probe_job(environment.python, record, time_limit))
+    job = from_environment.as_the_user_runs_it(probe_job(environment.python, record, time_limit))
     scope = Scope.of(context, description, record)
-    evidence = read_report(probe(context, job, scope), _machines(context, scope))
+    evidence = from_environment.read_report(probe(context, job, scope), _machines(context, scope))
     with context.progress.step("Looking at the packages and libraries"):
-        evidence = add_environment(evidence, job, record)
+        evidence = from_environment.add_environment(evidence, job, record)
     return diagnose(evidence, context.catalog, context.settings.torch_index)
 
 
@@ -64,16 +60,16 @@ def explain_verification(
     context: Context, job: ProbeJob, scope: Scope, record: Record | None, report: Report
 ) -> Diagnosis:
     """Diagnose the environment as `verify` ran it, without running the checks again."""
-    evidence = read_report(report, _machines(context, scope))
+    evidence = from_environment.read_report(report, _machines(context, scope))
     with contextlib.suppress(InputError):  # The report already says that Python does not start.
-        evidence = add_environment(evidence, job, record)
+        evidence = from_environment.add_environment(evidence, job, record)
     return diagnose(evidence, context.catalog, context.settings.torch_index)
 
 
 def explain_creation(plan: Plan, report: Report) -> Diagnosis:
     """Diagnose from the report alone, since the environment that failed may be gone."""
     inputs = plan.inputs
-    evidence = read_report(report, inputs.machines)
+    evidence = from_environment.read_report(report, inputs.machines)
     return diagnose(evidence, inputs.catalog, inputs.overrides.torch_index)
 
 

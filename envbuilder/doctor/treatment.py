@@ -173,12 +173,15 @@ def _same_packages(evidence: Evidence, environment: EnvironmentFacts, plan: Plan
 
 def _conda_packages(evidence: Evidence, environment: EnvironmentFacts, plan: Plan) -> Iterator[str]:
     """Yield each Python package, and what nothing depends on. conda brings their libraries."""
-    needed = set(chain.from_iterable(record.depends for record in environment.conda))
+    depends = {}
+    for record in environment.conda:
+        depends[record.name] = [re.split("[ <>=!]", spec)[0] for spec in record.depends]
+    needed = set(chain.from_iterable(depends.values()))
     elsewhere = {*_WITH_EVERY_PYTHON, *_from_wheels(evidence, environment)}
     free = _left_to_torch(evidence, plan)
     for record in environment.conda:
         name = canonicalize_name(record.name)
-        wanted = record.name not in needed or "python" in record.depends
+        wanted = record.name not in needed or "python" in depends[record.name]
         if wanted and name not in elsewhere and not _CONDA_TORCH.fullmatch(name):
             exact = name not in free and plan.python == evidence.python
             yield f"{record.name}={record.version}" if exact else record.name

@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -118,10 +119,7 @@ def read_distributions(prefix: Path) -> list[Distribution]:
 
 def wheel_names(prefix: Path) -> set[str]:
     """Return the names of the Python packages that are installed, by whichever installer."""
-    names: set[str] = set()
-    for site in site_folders(prefix):
-        names.update(versions_in(site))
-    return names
+    return set(chain.from_iterable(map(versions_in, site_folders(prefix))))
 
 
 def read_site(site: Path) -> list[Distribution]:

@@ -55,24 +55,16 @@ def describe(
     catalog: Catalog,
     here: Callable[[], Machine],
     targets: Mapping[str, Mapping[str, Any]] | None = None,
+    usual_platform: str | None = None,
 ) -> tuple[Machine, ...]:
     """Return the machines that one build must serve. Call `here` only if none is described."""
-    return _describe(description, catalog, here, targets or {}, this_platform())
-
-
-def _describe(
-    description: Description,
-    catalog: Catalog,
-    here: Callable[[], Machine],
-    targets: Mapping[str, Mapping[str, Any]],
-    usual_platform: str,
-) -> tuple[Machine, ...]:
+    usual_platform = usual_platform or this_platform()
     platform = _platform(description.platform)
     machines = [_from_file(path, catalog) for path in description.machine]
     machines += [_instance(name, catalog) for name in description.instance]
     for name in description.target:
         # A target is the same machine wherever it is read, so nothing is taken from this one.
-        described = _describe(_target(name, targets, description), catalog, here, {}, LINUX)
+        described = describe(_target(name, targets or {}, description), catalog, here, {}, LINUX)
         machines += [replace(machine, label=name) for machine in described]
     if description.gpu or (not machines and platform not in (None, usual_platform)):
         named = _from_gpus(description.gpu, platform, usual_platform, catalog)

@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 
 from envbuilder.doctor.diagnosis import diagnose
-from envbuilder.doctor.evidence.model import CondaRecord, EnvironmentFacts, Evidence, Torch
+from envbuilder.doctor.evidence.model import EnvironmentFacts, Evidence, Torch
 from envbuilder.doctor.evidence.package_lists import package
 from envbuilder.doctor.treatment import ByHand, choose_treatment
+from envbuilder.install.installed import Distribution
 from envbuilder.machine.model import Machine
 from envbuilder.verify.report import Report
 from tests.support.torch import envbuild, installed, snapshot, start, torch_wheel, vision_wheel
@@ -155,12 +156,15 @@ def test_drift_from_the_lock_is_put_back(patient, tmp_path):
 def overlaid(folder, kind):
     """pip's torch over conda's."""
     by_pip = [package("torch", "2.10.0", "pip"), package("plots", "1.0", "pip")]
-    records = (
-        CondaRecord("pytorch", "2.5.1", frozenset({"python", "mkl"})),
-        CondaRecord("plots", "0.9", frozenset({"python"})),
-        CondaRecord("mkl", "2023.2", frozenset()),
-        CondaRecord("ffmpeg", "7.1", frozenset()),
-        CondaRecord("python", "3.11.9", frozenset()),
+    records = tuple(
+        Distribution("conda", name, version, folder / f"{name}.json", (), depends)
+        for name, version, depends in [
+            ("pytorch", "2.5.1", ("python >=3.11", "mkl<2024")),
+            ("plots", "0.9", ("python",)),
+            ("mkl", "2023.2", ()),
+            ("ffmpeg", "7.1", ()),
+            ("python", "3.11.9", ()),
+        ]
     )
     return Evidence(
         (Machine("linux-x86_64"),),

@@ -14,14 +14,7 @@ from envbuilder.doctor.causes import find_messages
 from envbuilder.doctor.collector import MARK
 from envbuilder.doctor.evidence import site_packages
 from envbuilder.doctor.evidence.log_files import plain_lines
-from envbuilder.doctor.evidence.model import (
-    CondaRecord,
-    EnvironmentFacts,
-    Evidence,
-    Package,
-    Torch,
-    version_of,
-)
+from envbuilder.doctor.evidence.model import EnvironmentFacts, Evidence, Package, Torch, version_of
 from envbuilder.doctor.evidence.package_lists import package
 from envbuilder.environment.record import Record
 from envbuilder.install.installed import read_conda_packages
@@ -81,7 +74,7 @@ def read_report(report: Report, machines: tuple[Machine, ...]) -> Evidence:
         torch = Torch(version_of(report.facts["torch"]), build.variant, build.targets, build.cudnn)
     if report.reached_gpu:  # That outranks a slow or absent NVML.
         machines = tuple(replace(m, access=Access.READY) if m.nvml_silent else m for m in machines)
-    warnings = [check for check in report.warnings if check.on_gpu or check.name in OPTIONAL]
+    warnings = [check for check in report.warnings if check.on_gpu or check.id in OPTIONAL]
     if not report.found_no_free_gpu:  # A busy GPU is no fault while another one works.
         warnings = [check for check in warnings if check.problem != "busy"]
     said = "\n".join(check.detail for check in (*report.failures, *warnings))
@@ -109,10 +102,9 @@ def add_environment(evidence: Evidence, job: ProbeJob, record: Record | None) ->
     folders = tuple(dict.fromkeys(p.resolve() for p in path if (p / "torch/__init__.py").is_file()))
     errors, runtime = _try_imports(job, packages)
 
-    conda, names = [], {"torch", *(found.name for found in packages)}
-    for entry in read_conda_packages(prefix):
-        depends = frozenset(re.split(r"[ <>=!]", spec)[0] for spec in entry.depends)
-        conda.append(CondaRecord(entry.name, entry.version, depends))
+    conda = tuple(read_conda_packages(prefix))
+    names = {"torch", *(found.name for found in packages)}
+    for entry in conda:
         found = package(entry.name, entry.version, "conda", entry.build)
         if found and found.name in names:
             packages.append(found)
@@ -132,7 +124,7 @@ def add_environment(evidence: Evidence, job: ProbeJob, record: Record | None) ->
         bundled=bundled,
         rivals=tuple(site_packages.rival_libraries(bundled, variables)),
         import_errors=errors,
-        conda=tuple(conda),
+        conda=conda,
         shm_mib=shutil.disk_usage(_SHM).total >> 20 if _SHM.is_dir() else None,
         lock=_locked(record) if record else (),
     )

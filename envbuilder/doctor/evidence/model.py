@@ -12,6 +12,7 @@ from typing import Literal
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from envbuilder.install.installed import Distribution
 from envbuilder.lockfile.model import Pin
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.plan.model import wanted_gpus
@@ -43,13 +44,6 @@ class Package:
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}" + (f" from {self.installer}" if self.installer else "")
-
-
-@dataclass(frozen=True)
-class CondaRecord:
-    name: str
-    version: str
-    depends: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -112,7 +106,7 @@ class EnvironmentFacts:
     """Other files of those names on the library path."""
     import_errors: Mapping[str, str] = field(default_factory=dict)
     """By the package whose module failed."""
-    conda: tuple[CondaRecord, ...] = ()
+    conda: tuple[Distribution, ...] = ()
     shm_mib: int | None = None
     lock: tuple[Pin, ...] = ()
     """As envbuild recorded it, if envbuild made the environment."""

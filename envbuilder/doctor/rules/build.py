@@ -11,7 +11,7 @@ from packaging.version import Version
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import MACOS, Build, dotted
 from envbuilder.doctor.evidence.model import Evidence
-from envbuilder.doctor.rules.clues import LIKELY, Clue, Conclusions, Rule, RuledOut
+from envbuilder.doctor.rules.clues import LIKELY, Clue, Conclusions, RuledOut
 from envbuilder.gpucode import Capability
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.plan import rules
@@ -235,7 +235,7 @@ def _doubtful(clue: Clue) -> Clue:
     return replace(clue, weight=0, with_message=min(heaviest, LIKELY - 1))
 
 
-RULES: tuple[Rule, ...] = (
+RULES = (
     build_fits,
     unlabelled_build,
     listed_targets,

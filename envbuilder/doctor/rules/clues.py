@@ -2,11 +2,8 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-
-from envbuilder.catalog.catalog import Catalog
-from envbuilder.doctor.evidence.model import Evidence
 
 # The scale of the weights in data/messages.
 CERTAIN, LIKELY = 90, 60
@@ -34,7 +31,7 @@ class RuledOut:
 
 
 Conclusions = Iterable[Clue | RuledOut]
-Rule = Callable[[Evidence, Catalog], Conclusions]
+"""What a rule returns. It is called with the evidence and the catalog."""
 
 
 def setting(name: str, entries: list[str]) -> str:

@@ -2,7 +2,7 @@
 
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.doctor.evidence.model import Evidence
-from envbuilder.doctor.rules.clues import Clue, Conclusions, Rule
+from envbuilder.doctor.rules.clues import Clue, Conclusions
 
 
 def broken_installation(evidence: Evidence, catalog: Catalog) -> Conclusions:
@@ -28,4 +28,4 @@ def missing_gpu_code(evidence: Evidence, catalog: Catalog) -> Conclusions:
             yield Clue("extension_no_gpu_code", defect.detail, 84)
 
 
-RULES: tuple[Rule, ...] = (broken_installation, missing_gpu_code)
+RULES = (broken_installation, missing_gpu_code)

@@ -7,7 +7,7 @@ from packaging.version import Version
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import numbers
 from envbuilder.doctor.evidence.model import Evidence, version_of
-from envbuilder.doctor.rules.clues import Clue, Conclusions, Rule, RuledOut
+from envbuilder.doctor.rules.clues import Clue, Conclusions, RuledOut
 
 
 def _asked(evidence: Evidence) -> Version | None:
@@ -57,4 +57,4 @@ def offered_instead(evidence: Evidence, catalog: Catalog) -> Conclusions:
         yield RuledOut("glibc_too_old")
 
 
-RULES: tuple[Rule, ...] = (missing_wheel, offered_instead)
+RULES = (missing_wheel, offered_instead)

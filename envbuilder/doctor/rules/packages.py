@@ -15,7 +15,7 @@ from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import Cap
 from envbuilder.doctor.causes import find_messages
 from envbuilder.doctor.evidence.model import Evidence, Package, Torch, version_of
-from envbuilder.doctor.rules.clues import LIKELY, Clue, Conclusions, Rule, RuledOut, setting
+from envbuilder.doctor.rules.clues import LIKELY, Clue, Conclusions, RuledOut, setting
 from envbuilder.lockfile.model import Pin
 
 _CUDA_WHEEL = re.compile(r"(nvidia-.+)-cu(\d\d)")
@@ -276,7 +276,7 @@ def lock_drift(evidence: Evidence, catalog: Catalog) -> Conclusions:
         yield Clue("lock_drift", f"{pin.name} was locked at {pin.version}, and {now}.", 62)
 
 
-RULES: tuple[Rule, ...] = (
+RULES = (
     overlapping_torches,
     shadowing_torch,
     torch_in_traceback,

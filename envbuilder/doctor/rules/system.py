@@ -7,7 +7,7 @@ from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import MACOS, WINDOWS
 from envbuilder.doctor.evidence.model import EnvironmentFacts, Evidence
 from envbuilder.doctor.evidence.site_packages import CUDA_LIBRARY, library_folders
-from envbuilder.doctor.rules.clues import Clue, Conclusions, Rule, RuledOut, setting
+from envbuilder.doctor.rules.clues import Clue, Conclusions, RuledOut, setting
 from envbuilder.machine.model import Access
 from envbuilder.machine.reading import CONTAINER_WITHOUT_GPU, MISMATCH
 
@@ -129,7 +129,7 @@ def small_shm(evidence: Evidence, catalog: Catalog) -> Conclusions:
         yield Clue("shm_too_small", f"/dev/shm holds {size} MiB.", 60, 96)
 
 
-RULES: tuple[Rule, ...] = (
+RULES = (
     gpu_access,
     kind_of_system,
     foreign_library_in_text,
