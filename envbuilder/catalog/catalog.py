@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
+import msgspec
 from packaging.version import Version
 
 from envbuilder.catalog.model import (
-    PLATFORMS,
     WINDOWS,
     Architecture,
     Build,
@@ -28,6 +26,7 @@ from envbuilder.gpucode import Capability
 from envbuilder.util.files import parse_toml, read_shipped
 
 DATA = Path(__file__).parent / "data"
+_T = TypeVar("_T")
 
 
 def _rows(name: str) -> list[dict[str, str]]:
@@ -38,14 +37,19 @@ def _toml(name: str) -> dict[str, Any]:
     return parse_toml(read_shipped(DATA / f"{name}.toml"), name)
 
 
+def _convert(table: dict[str, Any], kind: type[_T]) -> _T:
+    """Make a dataclass from a TOML table, parsing its requirements and version constraints."""
+    fields = {key.replace("-", "_"): value for key, value in table.items()}
+    return msgspec.convert(fields, kind, dec_hook=lambda parse, text: parse(text))
+
+
 def _optional(text: str) -> tuple[int, ...]:
     return numbers(text) if text else ()
 
 
 @cache
 def load_policy() -> Policy:
-    table = _toml("policy")
-    return Policy(**{key.replace("-", "_"): value for key, value in table.items()})
+    return _convert(_toml("policy"), Policy)
 
 
 @dataclass(frozen=True)
@@ -95,33 +99,14 @@ class Catalog:
 
     @cached_property
     def faults(self) -> list[Fault]:
-        return [
-            Fault(
-                torch=SpecifierSet(entry["torch"]),
-                variants=tuple(entry.get("variants", ())),
-                platforms=tuple(entry.get("platforms", PLATFORMS)),
-                gpus=tuple(entry.get("gpus", ())),
-                severity=entry["severity"],
-                effect=entry["effect"],
-                source=entry["source"],
-                glibc_from=_optional(entry.get("glibc-from", "")),
-            )
-            for entry in _toml("faults")["fault"]
-        ]
+        entries = _toml("faults")["fault"]
+        for entry in entries:
+            entry["glibc-from"] = _optional(entry.get("glibc-from", ""))
+        return [_convert(entry, Fault) for entry in entries]
 
     @cached_property
     def caps(self) -> list[Cap]:
-        return [
-            Cap(
-                requirement=Requirement(entry["requirement"]),
-                reason=entry["reason"],
-                torch=SpecifierSet(entry.get("torch", "")),
-                platforms=tuple(entry.get("platforms", PLATFORMS)),
-                when=Requirement(entry["when"]) if "when" in entry else None,
-                soft=entry.get("soft", False),
-            )
-            for entry in _toml("caps")["cap"]
-        ]
+        return [_convert(entry, Cap) for entry in _toml("caps")["cap"]]
 
     @cached_property
     def native_cuda(self) -> dict[int, tuple[int, ...]]:

@@ -1,8 +1,9 @@
 """One class for each kind of row in the catalog."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from packaging.requirements import Requirement
@@ -97,7 +98,7 @@ class Pair:
 class Cap:
     requirement: Requirement
     reason: str
-    torch: SpecifierSet
+    torch: SpecifierSet = field(default_factory=SpecifierSet)
     platforms: tuple[str, ...] = PLATFORMS
     when: Requirement | None = None
     soft: bool = False
@@ -106,12 +107,12 @@ class Cap:
 @dataclass(frozen=True)
 class Fault:
     torch: SpecifierSet
-    variants: tuple[str, ...]
-    platforms: tuple[str, ...]
-    gpus: tuple[str, ...]
     severity: str
     effect: str
     source: str
+    variants: tuple[str, ...] = ()
+    platforms: tuple[str, ...] = PLATFORMS
+    gpus: tuple[str, ...] = ()
     glibc_from: tuple[int, ...] = ()
 
     def concerns(self, build: Build) -> bool:
@@ -172,12 +173,7 @@ class Policy:
     installed_gb: dict[str, int]
 
     def is_index_only(self, name: str) -> bool:
-        return _matches(name, self.index_only)
+        return any(fnmatchcase(name, pattern) for pattern in self.index_only)
 
     def is_runtime(self, name: str) -> bool:
-        return _matches(name, self.runtime + self.index_only)
-
-
-def _matches(name: str, patterns: list[str]) -> bool:
-    """Tell whether any pattern fits: a name, or the start of one and a `*`."""
-    return any(name.startswith(p[:-1]) if p.endswith("*") else name == p for p in patterns)
+        return any(fnmatchcase(name, pattern) for pattern in self.runtime + self.index_only)

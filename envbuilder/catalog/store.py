@@ -154,16 +154,14 @@ def _table(path: Path, parse: Callable[[dict[str, str]], _Row]) -> tuple[_Row, .
 
 
 @cache  # Most cells repeat from row to row.
-def _words(cell: str, pattern: re.Pattern[str], kind: str) -> tuple[str, ...]:
+def _words(
+    cell: str, pattern: re.Pattern[str] = RELEASE, kind: str = "a version like 3.12"
+) -> tuple[str, ...]:
     words = tuple(cell.split())
     for word in words:
         if not pattern.fullmatch(word):
             raise ValueError(f"{word!r} is not {kind}")
     return words
-
-
-def _versions(cell: str) -> tuple[str, ...]:
-    return _words(cell, RELEASE, "a version like 3.12")
 
 
 @cache
@@ -188,8 +186,8 @@ def parse_build(row: dict[str, str]) -> Build:
         variant=row["variant"],
         released=date.fromisoformat(row["released"]),
         index_version=row["index_version"] and str(Version(row["index_version"])),
-        index_pythons=_versions(row["index_pythons"]),
-        pypi_pythons=_versions(row["pypi_pythons"]),
+        index_pythons=_words(row["index_pythons"]),
+        pypi_pythons=_words(row["pypi_pythons"]),
         min_os=_version(row["min_os"]),
         targets=_words(row["targets"], _TARGET, "a GPU target like sm_86 or gfx1100"),
         cudnn=_version(row["cudnn"]),
@@ -204,7 +202,7 @@ def _pair(row: dict[str, str]) -> Pair:
         torch=Version(row["torch"]),
         package=canonicalize_name(row["package"], validate=True),
         specifier=SpecifierSet(row["specifier"]),
-        pythons=_versions(row["pythons"]),
+        pythons=_words(row["pythons"]),
         inferred=_switch(row["inferred"]),
         sources=tuple(row["sources"].split()),
     )

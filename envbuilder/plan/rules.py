@@ -133,9 +133,8 @@ def gpu_objection(build: Build, machine: Machine, gpu: Gpu, catalog: Catalog) ->
 
 def system_objections(build: Build, machine: Machine, catalog: Catalog) -> Iterator[str]:
     """Yield what rules a build out on this system, whatever its GPUs."""
-    name, version = (
-        ("macOS", machine.macos) if build.platform == MACOS else ("glibc", machine.glibc)
-    )
+    mac = build.platform == MACOS
+    name, version = ("macOS", machine.macos) if mac else ("glibc", machine.glibc)
     if build.min_os and version and (*numbers(version), 0) < numbers(build.min_os):
         yield f"it needs {name} {build.min_os}, and the machine has {version}"
     found = faults(build, None, catalog, machine.glibc)
@@ -164,6 +163,5 @@ def doubts(build: Build, gpu: Gpu | None, catalog: Catalog) -> Iterator[str]:
 def predates(build: Build, gpu: Gpu, catalog: Catalog) -> bool:
     """Tell whether the build's CUDA is older than the GPU, which its NVRTC may then reject."""
     architecture = catalog.architectures.get(gpu.capability) if gpu.capability else None
-    return bool(
-        architecture and build.accelerator == "cuda" and build.toolkit < architecture.first_cuda
-    )
+    first_cuda = architecture.first_cuda if architecture else ()
+    return build.accelerator == "cuda" and build.toolkit < first_cuda

@@ -21,7 +21,7 @@ _OTHER_YAML = re.compile(r"(?m)^(apiVersion|dev_dependencies|lockfileVersion):")
 def dependency_files(folder: Path) -> list[Path]:
     """Return the files of a folder that declare dependencies, the one to read first."""
     try:
-        paths = [path for path in folder.iterdir() if path.is_file()]
+        paths = [path for path in folder.iterdir() if _is_likely(path.name) and path.is_file()]
         paths += [path for path in folder.glob("requirements/*.txt") if path.is_file()]
     except OSError as error:
         raise InputError(
@@ -33,12 +33,7 @@ def dependency_files(folder: Path) -> list[Path]:
         place = FILE_NAMES.index(name) if name in FILE_NAMES else len(FILE_NAMES)
         return place, bool(_SECONDARY.search(path.name)), not name, len(path.name), path.name
 
-    likely = [
-        path
-        for path in paths
-        if path.name.lower() in FILE_NAMES or _LIKELY.fullmatch(path.name) or path.parent != folder
-    ]
-    return [path for path in sorted(likely, key=rank) if _declares(path, folder)]
+    return [path for path in sorted(paths, key=rank) if _declares(path, folder)]
 
 
 def file_to_read(files: list[Path], has_gpu: Callable[[], bool]) -> Path:
@@ -47,6 +42,10 @@ def file_to_read(files: list[Path], has_gpu: Callable[[], bool]) -> Path:
     if not kinds[0] or not {"cpu", "gpu"} <= set(kinds):
         return files[0]
     return files[kinds.index("gpu" if has_gpu() else "cpu")]
+
+
+def _is_likely(name: str) -> bool:
+    return name.lower() in FILE_NAMES or _LIKELY.fullmatch(name) is not None
 
 
 def _hardware(path: Path) -> str | None:

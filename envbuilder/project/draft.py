@@ -110,9 +110,8 @@ class Draft:
         """Remember a file that is about to be read, if it lies outside the project."""
         name = relative(path, self.root)
         if origin != FLAG and not Root(self.root).encloses(path):
-            self.outside.setdefault(
-                name, OutsideFile(Path(os.path.realpath(path)), origin or Origin(name))
-            )
+            real = Path(os.path.realpath(path))
+            self.outside.setdefault(name, OutsideFile(real, origin or Origin(name)))
 
     def without_outside_text(self, error: InputError) -> InputError:
         """Return the error without what it quotes, if that is from a file outside the project."""

@@ -1,9 +1,7 @@
 """The formats of dependency files. A new one is a reader, and an entry in both tables here."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from envbuilder.project.conda_cleanup import add_conda_lines
 from envbuilder.project.draft import Draft, relative
@@ -15,17 +13,13 @@ from envbuilder.util.files import read_text
 DEPENDENCIES_KEY = re.compile(r"""(?mi)^[ \t]*["']?dependencies["']?[ \t]*:""")
 
 
-class FileFormat(NamedTuple):
-    recognises: Callable[[Path, str], bool]
-    read: Callable[[Path, str, Draft], None]
-    """Adds what the file's text declares to the draft."""
-
-
 def read_dependency_file(path: Path, draft: Draft) -> None:
-    """Read a file into the draft, in the first format that recognises it."""
+    """Read a file into the draft, in the first format that recognises it, or else in pip's."""
     text = read_text(path)
-    found = next(one for one in FORMATS if one.recognises(path, text))
-    found.read(path, text, draft)
+    for recognises, read in FORMATS:
+        if recognises(path, text):
+            return read(path, text, draft)
+    return PipReader(draft).read_file(path, text)
 
 
 def _is_packaging_file(path: Path, text: str) -> bool:
@@ -63,14 +57,11 @@ def _read_conda_list(path: Path, text: str, draft: Draft) -> None:
     add_conda_lines(lines, name, draft)
 
 
-# The content counts too, since conda's exports are often saved as requirements.txt.
+# Each format's test and reader. Content counts: conda's exports are often named requirements.txt.
 FORMATS = (
-    FileFormat(_is_packaging_file, _read_packaging_files),
-    FileFormat(_is_environment, _read_environment),
-    FileFormat(lambda path, text: is_conda_list(text), _read_conda_list),
-    FileFormat(
-        lambda path, text: True, lambda path, text, draft: PipReader(draft).read_file(path, text)
-    ),
+    (_is_packaging_file, _read_packaging_files),
+    (_is_environment, _read_environment),
+    (is_conda_list, _read_conda_list),
 )
 # The files that a folder is searched for, in lower case and in order of preference.
 FILE_NAMES = (

@@ -122,10 +122,8 @@ def _chosen_file(
             read = relative(chosen, draft.root)
             draft.notes.append(f"Read {read} and ignored {ignored}; --file chooses another.")
         return chosen
-    flagged = (
-        selection.packages or selection.extras or selection.groups or selection.install_project
-    )
-    if source.recipe or flagged:
+    adds_packages = selection.packages or selection.extras or selection.groups
+    if source.recipe or adds_packages or selection.install_project:
         return None
     if source.folder is None:
         raise InputError(f"{source.name} has not been cloned.", "Clone it, and name its folder.")
@@ -189,9 +187,8 @@ def _with_recipe(project: Project, recipe: Recipe) -> Project:
         if project.folder or "{source}" not in value
     }
     if recipe.python and project.python_origin is None:
-        project = replace(
-            project, python=recipe.python, python_origin=Origin(f"the {recipe.name} recipe")
-        )
+        origin = Origin(f"the {recipe.name} recipe")
+        project = replace(project, python=recipe.python, python_origin=origin)
     return replace(
         project,
         recipe=recipe,

@@ -76,7 +76,11 @@ def _dependency(text: str, line: Line, draft: Draft, editable: bool) -> Dependen
     target = named[2] if named else text
     if named or editable or _is_location(target.partition(";")[0].strip()):
         dependency = _located(named[1] if named else "", target, line, draft)
-        return _editable(dependency, line, draft) if editable else dependency
+        if editable and not local_path(dependency.requirement.url):
+            reason = "installed as a copy: only a local folder can be editable and locked"
+            draft.change(line.origin, "rewritten", line.text, reason)
+            return dependency
+        return replace(dependency, editable=editable)
     requirement = _parsed(text)
     if requirement is None:
         requirement = _repaired(text, line)
@@ -177,11 +181,3 @@ def guessed_name(url: str) -> str:
     path = re.split(r"[@?]|/(?:-/)?(?:archive|tarball|zipball)/", path)[0].rstrip("/")
     last = _ARCHIVE.sub("", path.rpartition("/")[2]).removesuffix(".git")
     return re.sub(r"[^A-Za-z0-9]+", "-", last).strip("-") or "project"
-
-
-def _editable(dependency: Dependency, line: Line, draft: Draft) -> Dependency:
-    if local_path(dependency.requirement.url):
-        return replace(dependency, editable=True)
-    reason = "installed as a copy: only a local folder can be editable and locked"
-    draft.change(line.origin, "rewritten", line.text, reason)
-    return dependency

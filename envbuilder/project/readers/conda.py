@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from envbuilder.project.draft import Line, bad_line, check_length, quoted
 
@@ -29,7 +30,7 @@ class CondaSpec:
     line: Line
 
 
-def is_conda_list(text: str) -> bool:
+def is_conda_list(path: Path, text: str) -> bool:
     return _SIGNATURE.search(text) is not None
 
 

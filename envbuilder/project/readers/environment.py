@@ -88,9 +88,8 @@ class _Reader:
                 self._variables(node)
             elif name == "prefix":
                 reason = "it is a folder on the author's machine"
-                self._draft.change(
-                    key.origin, "dropped", f"prefix: {self._line(node).text}", reason
-                )
+                text = f"prefix: {self._line(node).text}"
+                self._draft.change(key.origin, "dropped", text, reason)
             elif name != "name":
                 self._unknown(key)
 

@@ -78,9 +78,8 @@ class PipReader:
             editable = _EDITABLE.fullmatch(text)
             head, *tail = _FIRST_OPTION.split(editable[1] if editable else text, maxsplit=1)
             if head:
-                self._add(
-                    head.strip("\"'") if editable else head, line, constraints, bool(editable)
-                )
+                requirement = head.strip("\"'") if editable else head
+                self._add(requirement, line, constraints, bool(editable))
             options = _options(tail[0], line) if tail else []
             for option, value in options:
                 self._apply(option, value, line, folder, constraints)
@@ -119,9 +118,8 @@ class PipReader:
         real = path.resolve()
         if real in self._including:
             chain = " -> ".join(step.name for step in (*self._including, real))
-            raise bad_line(
-                line.origin, f"the includes form a cycle: {chain}", "Remove one of them."
-            )
+            cause = f"the includes form a cycle: {chain}"
+            raise bad_line(line.origin, cause, "Remove one of them.")
         if len(self._including) >= MAX_INCLUDE_DEPTH:
             raise bad_line(line.origin, f"includes are nested over {MAX_INCLUDE_DEPTH} deep")
         if (real, constraints) not in self._seen:

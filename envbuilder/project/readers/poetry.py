@@ -5,6 +5,7 @@ import shlex
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from envbuilder.project.draft import (
     IndexSource,
@@ -12,13 +13,14 @@ from envbuilder.project.draft import (
     PackageMetadata,
     bad_line,
     check_count,
+    check_length,
     quoted,
 )
 from envbuilder.project.model import Priority, VersionUnion
-from envbuilder.project.readers.poetry_versions import alternatives, span
 from envbuilder.project.readers.toml import Document, Keys
-from envbuilder.project.versions import series_between, without_gaps
+from envbuilder.project.versions import CLAUSE, ceiling, series_between, without_gaps
 
+_WILDCARD = re.compile(r"(\.?\*|\.[xX])+$")
 _POETRY = ("tool", "poetry")
 _PRIORITIES: dict[str, Priority] = {
     "": "first",
@@ -147,7 +149,7 @@ def _markers(document: Document, keys: Keys) -> list[str]:
         markers.append(f"({stated})")
     if platform := document.line(*keys, "platform").text:
         markers.append(f"sys_platform == '{platform}'")
-    pythons = [_python_marker(one) for one in alternatives(document.line(*keys, "python"))]
+    pythons = [_python_marker(one) for one in _alternatives(document.line(*keys, "python"))]
     if all(pythons):
         markers.append(f"({' or '.join(pythons)})" if len(pythons) > 1 else pythons[0])
     return markers
@@ -163,11 +165,58 @@ def _python_marker(versions: SpecifierSet) -> str:
 
 
 def _versions(line: Line) -> tuple[SpecifierSet, VersionUnion | None]:
-    choices = alternatives(line)
+    choices = _alternatives(line)
     if len(choices) == 1:
         return choices[0], None
     try:
-        versions = without_gaps(span(choices), choices, series_between(choices))
+        versions = without_gaps(_span(choices), choices, series_between(choices))
     except ValueError:
         raise bad_line(line.origin, f"{quoted(line.text)} is not a version constraint") from None
     return versions, VersionUnion(choices, versions)
+
+
+def _alternatives(line: Line) -> tuple[SpecifierSet, ...]:
+    """Return the constraint's alternatives, which `||` separates. Most have only one."""
+    check_length(line.text, line.origin)
+    try:
+        return tuple(_alternative(text.strip()) for text in re.split(r"\|\|?", line.text))
+    except ValueError:
+        raise bad_line(line.origin, f"{quoted(line.text)} is not a version constraint") from None
+
+
+def _span(choices: tuple[SpecifierSet, ...]) -> SpecifierSet:
+    """Return the range from the lowest version that any alternative admits to the highest."""
+    from poetry.core.constraints.version import parse_constraint  # Only Poetry's projects pay.
+
+    text = " || ".join(str(choice).replace("===", "==") or "*" for choice in choices)
+    ranges = parse_constraint(text).flatten()
+    if not ranges:
+        return choices[-1]
+    lowest, highest = ranges[0], ranges[-1]
+    clauses = []
+    if lowest.min is not None:
+        operator = ">=" if lowest.include_min else ">"
+        clauses.append(operator + Version(lowest.min.text).public.removesuffix(".dev0"))
+    if highest.max is not None:
+        operator = "<=" if highest.include_max else "<"
+        clauses.append(operator + Version(highest.max.text).public.removesuffix(".dev0"))
+    return SpecifierSet(",".join(clauses))
+
+
+def _alternative(text: str) -> SpecifierSet:
+    """Keep each clause as it is written where PEP 440 has it: a lock's digest holds that text."""
+    if CLAUSE.sub("", text):
+        raise ValueError(text)
+    clauses = []
+    for operator, written in CLAUSE.findall(text):
+        version = _WILDCARD.sub("", written)  # poetry-core no longer reads `1.2.x`.
+        if not version:
+            continue
+        if operator in ("^", "~"):
+            clauses += [f">={version}", f"<{ceiling(operator + version)}"]
+        elif operator in ("", "=", "==", "!="):
+            exact = version if version == written else f"{version}.*"
+            clauses.append(("!=" if operator == "!=" else "==") + exact)
+        else:
+            clauses.append(operator + version)
+    return SpecifierSet(",".join(clauses))
