@@ -123,7 +123,7 @@ STANDALONE = ("_script.py", "verify/probe", "doctor/collector", "image/target/")
 CHANGING = re.compile(
     r"\.(unlink|rename|rmdir|mkdir|symlink_to|hardlink_to|chmod)\(|\btempfile\.|\bFileLock\("
     r"|shutil\.(rmtree|copy\w*(?<!obj)|move)\(|\bos\.(remove|replace|link|symlink|makedirs|chown)\("
-    r"|\.open\(.[wax]|\.write_(text|bytes)\([^,()]*(\([^()]*\))?(, encoding=[^()]*)?\)$",
+    r"|\.open\(\"[wax]|\.write_(text|bytes)\([^,()]*(\([^()]*\))?(, encoding=[^()]*)?\)$",
     re.MULTILINE,
 )
 
