@@ -127,6 +127,7 @@ class Builder:
         then = lock.build.key, lock.python, lock.backend, lock.as_of
         if then != (plan.build.key, plan.python, overrides.backend, overrides.as_of):
             return None
+        self._session.consent.for_lock(lock, str(folder))  # It may have come with the repository.
         return Preferences.of(lock, moving=frozenset())
 
     def _confirm_removals(self) -> None:

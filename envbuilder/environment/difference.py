@@ -26,12 +26,13 @@ class Difference:
             root.remove(path)
         for package in self.outdated:
             for file in map(Path, package.paths):
-                if root.contains(file) and (file.is_symlink() or not file.is_dir()):
+                is_inside = file.is_relative_to(prefix) and root.contains(file)
+                if is_inside and (file.is_symlink() or not file.is_dir()):
                     root.remove(file)
-                    folders.add(file.parent)
+                    folders.add(file.parent.relative_to(prefix))
         for folder in sorted(folders, reverse=True):
             root.remove(folder / "__pycache__")
-            for emptied in folder.relative_to(prefix).joinpath("_").parents[:-1]:
+            for emptied in (folder, *folder.parents):
                 root.remove_if_empty(emptied)
 
 

@@ -169,4 +169,4 @@ def _without_credentials(value: Any) -> Any:
         return {key: _without_credentials(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_without_credentials, value))
-    return redact(value, variables=True) if isinstance(value, str) else value
+    return redact(value) if isinstance(value, str) else value
