@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from envbuilder import cli
-from envbuilder.cli.output import wrap
+from envbuilder.cli.output import Output, wrap
 from tests.support.torch import ROOT
 
 T4 = ("--gpu", "t4", "--platform", "linux-x86_64")
@@ -150,3 +150,23 @@ def test_what_works_offline_needs_no_installer_and_opens_no_connection(command, 
     )
 
     assert "error" not in json.loads(run.stdout), run.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_on_a_terminal_a_step_is_one_line_that_makes_way_for_notes(monkeypatch):
+    screen, terminal = os.openpty()
+    output, shown = Output(), b""
+    with os.fdopen(screen, "rb", buffering=0) as reader, os.fdopen(terminal, "w") as stderr:
+        monkeypatch.setattr(sys, "stderr", stderr)
+        with output.step("Installing"):
+            output.detail("Downloading\ttorch " + "x" * 200)
+            while b"Downloading torch" not in shown:
+                shown += reader.read(4096)
+            output.note("Mind this.")
+        while b"Installing: " not in shown:
+            shown += reader.read(4096)
+
+    blank = " " * 79 + "\r"
+    assert f"{blank}Mind this.\r\n" in shown.decode()
+    assert f"{blank}Installing: " in shown.decode()
+    assert max(map(len, shown.splitlines())) == 79

@@ -3,13 +3,15 @@
 import codecs
 import io
 import json
+import os
 import re
 import shutil
 import sys
 import textwrap
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +62,47 @@ def wrap(text: str, indent: str = "", hanging: int | None = None) -> str:
     return "\n".join(lines)
 
 
+class _StatusLine:
+    """A terminal's last line, redrawn with a step's title, its time and a tool's latest output."""
+
+    def __init__(self, title: str) -> None:
+        self.detail = ""
+        self._title, self._started = title, time.monotonic()
+        self._lock, self._done = threading.Lock(), threading.Event()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        threading.Thread(target=self._redraw, daemon=True).start()
+        try:
+            yield
+        finally:
+            with self.erased():
+                self._done.set()
+
+    @contextmanager
+    def erased(self) -> Iterator[None]:
+        """Clear the line, and keep it clear while the block prints."""
+        with self._lock:
+            self._draw("")
+            yield
+
+    def _redraw(self) -> None:
+        while not self._done.wait(0.1):
+            with self._lock:
+                if not self._done.is_set():
+                    detail = " ".join(click.unstyle(self.detail).split())
+                    self._draw(f"{self._title} ... {self.seconds:.0f} s  {detail}")
+
+    def _draw(self, text: str) -> None:
+        with suppress(OSError):  # The terminal may have hung up.
+            width = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
+            click.echo(f"{text[:width]:{width}}\r", err=True, nl=False)
+
+
 @dataclass
 class Output(Progress):
     json: bool = False
@@ -67,7 +110,7 @@ class Output(Progress):
     quiet: bool = False
     yes: bool = False
     offline: bool | None = None
-    _show_detail: Callable[[str], None] | None = None
+    _status: _StatusLine | None = None
 
     def __post_init__(self) -> None:
         self.log = RunLog(self.show_command)
@@ -90,58 +133,43 @@ class Output(Progress):
 
     def note(self, text: str) -> None:
         if not self.quiet:
-            click.echo(wrap(redact(text), hanging=2), file=sys.stderr)
+            self._say(wrap(redact(text), hanging=2))
 
     def confirm(self, notice: str) -> bool:
         """Say it even with --quiet. Ask only where someone can see the question and answer it."""
-        click.echo(wrap(redact(notice), hanging=2), file=sys.stderr)
+        self._say(wrap(redact(notice), hanging=2))
         if self.yes or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
             return True
         return click.confirm("Go ahead?", err=True)
 
     def detail(self, line: str) -> None:
         if self.verbose:
-            click.echo(f"    {line}", file=sys.stderr)
-        elif self._show_detail:
-            self._show_detail(line)
+            self._say(f"    {line}")
+        elif self._status:
+            self._status.detail = line
 
     def show_command(self, line: str) -> None:
         if self.verbose:
-            click.echo(f"  {line}", err=True)
+            self._say(f"  {line}")
 
     def name_log(self) -> None:
         if self.log.path:
-            click.echo(f"log: {self.log.path}", err=True)
+            self._say(f"log: {self.log.path}")
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
-        if self.quiet or self.verbose or self._show_detail or not sys.stderr.isatty():
+        if self.quiet or self.verbose or self._status or not sys.stderr.isatty():
             self.note(f"{title} ...")
             yield
             return
-        started = time.monotonic()
-        with self._spinner(title):
-            yield
-        self.note(f"{title}: {time.monotonic() - started:.1f} s")
-
-    @contextmanager
-    def _spinner(self, title: str) -> Iterator[None]:
-        from rich import progress
-        from rich.console import Console
-        from rich.table import Column
-
-        latest = Column(no_wrap=True, ratio=1)
-        columns = (
-            progress.SpinnerColumn(),
-            progress.TextColumn("{task.description}", markup=False),
-            progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.fields[line]}", "dim", markup=False, table_column=latest),
-        )
-        console = Console(stderr=True)
-        with progress.Progress(*columns, console=console, transient=True, expand=True) as display:
-            task = display.add_task(title, total=None, line="")
-            self._show_detail = lambda line: display.update(task, line=line.strip())
-            try:
+        self._status = status = _StatusLine(title)
+        try:
+            with status.shown():
                 yield
-            finally:
-                self._show_detail = None
+        finally:
+            self._status = None
+        self.note(f"{title}: {status.seconds:.1f} s")
+
+    def _say(self, text: str) -> None:
+        with self._status.erased() if self._status else nullcontext():
+            click.echo(text, err=True)

@@ -1,5 +1,6 @@
 """A default install is small, and fetches what conda-forge needs on first use."""
 
+import importlib.metadata
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import pytest
 from uv import find_uv_bin
 
+from envbuilder.install.cache import Usage
 from envbuilder.machine.host import this_platform
 from tests.support.driver import simulated_driver
 from tests.support.server import IndexServer
@@ -52,6 +54,15 @@ def run(install, tmp_path):
             return done
 
         yield call
+
+
+def test_a_default_install_is_within_its_budget(install):
+    sites = [str(site) for site in install.glob("lib/python3*/site-packages")]
+    names = {package.name for package in importlib.metadata.distributions(path=sites)}
+
+    assert "envbuilder" in names
+    assert len(names) <= 32, sorted(names)
+    assert Usage.of(install).size <= 90e6
 
 
 def test_a_venv_on_a_fetched_python_and_a_conda_lock(run, tmp_path):
