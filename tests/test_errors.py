@@ -1,6 +1,7 @@
 import pytest
 
-from envbuilder.util.errors import InputError, did_you_mean, redact
+from envbuilder.util.errors import InputError, did_you_mean
+from envbuilder.util.redaction import redact
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ class Wheel:
             Root(scratch).make_folder()
             with Root.temporary(scratch, "refresh-") as private:
                 library = private.folder / "library"
-                with self._archive.open(member) as source, library.open("wb") as copy:
+                with self._archive.open(member) as source, private.create(library) as copy:
                     shutil.copyfileobj(source, copy)
                 return _general_targets(count_code(library))
         except DamagedLibraryError as error:

@@ -16,7 +16,8 @@ from envbuilder.cli.help import Sectioned
 from envbuilder.cli.output import Output, wrap
 from envbuilder.config.request import Request
 from envbuilder.machine.describe import Description
-from envbuilder.util.errors import InputError, redact
+from envbuilder.util.errors import InputError
+from envbuilder.util.redaction import redact
 
 if TYPE_CHECKING:
     from envbuilder.commands.context import Context

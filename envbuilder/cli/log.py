@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -67,5 +66,5 @@ def _new_file() -> tuple[BinaryIO, Path]:
     for old in earlier[KEPT_FILES - 1 :]:
         cache.discard(old)
     started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-    descriptor, name = tempfile.mkstemp(".log", f"envbuild-{started}-", folder)
-    return os.fdopen(descriptor, "wb", buffering=0), Path(name)
+    file = folder / f"envbuild-{started}-{os.urandom(4).hex()}.log"
+    return cache.create(file, private=True), file

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from envbuilder.lockfile.model import Lock
 from envbuilder.project.disclosures import Disclosure, conda_variables, disclosures, hidden, in_url
 from envbuilder.project.model import Origin, Project
-from envbuilder.util.errors import EnvbuildError, InputError, keep_secret, reveal
+from envbuilder.util.errors import EnvbuildError, InputError
 from envbuilder.util.progress import Progress
+from envbuilder.util.redaction import keep_from_logs, keep_secret, reveal
 
 
 class Consent:
@@ -53,6 +54,9 @@ class Consent:
     def _ask(self, found: list[Disclosure]) -> None:
         notice = "\n".join(dict.fromkeys(map(str, found)))
         self._told += found
+        for one in found:
+            for secret in one.secrets:
+                keep_from_logs(*secret)
         if found and not self._progress.confirm(notice):
             raise InputError(
                 "Nothing was sent, since you declined.",

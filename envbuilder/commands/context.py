@@ -10,8 +10,8 @@ from envbuilder.config.request import Request
 from envbuilder.config.settings import Settings, load_settings, settings_flags
 from envbuilder.machine.describe import Description, describe
 from envbuilder.machine.model import Machine
-from envbuilder.util.errors import redact
 from envbuilder.util.progress import Progress
+from envbuilder.util.redaction import redact
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,9 @@ def make_image(
         limits.check_lock(plan, lock)
         with progress.step(f"Pinning Python {plan.python}"):
             python = pin_python(
-                WheelPlatform(lock.platform, lock.python, lock.os_version), session.context.settings
+                WheelPlatform(lock.platform, lock.python, lock.os_version),
+                session.context.settings,
+                progress,
             )
         image = assemble(plan, lock, python, options)
     files = all_files(image, plan)

@@ -29,7 +29,7 @@ def inputs_by_target(
     asked = {}
     for name, one in wanted.items():
         inputs = widened(replace(session.inputs, machines=context.machines(one)))
-        asked[name or target_name(inputs.machines_text)] = inputs
+        asked[name or target_name(inputs.stored_name)] = inputs
     return asked
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envbuilder.catalog.model import Build, numbers
+from envbuilder.catalog.model import numbers
 from envbuilder.commands.lock_targets import inputs_by_target, removed_targets
 from envbuilder.commands.locker import Locker
 from envbuilder.commands.session import Session
@@ -20,7 +20,7 @@ from envbuilder.lockfile.targets import hardware
 from envbuilder.lockfile.writing import write_folders
 from envbuilder.machine.model import Machine
 from envbuilder.plan.model import Plan, PlanInputs
-from envbuilder.plan.planner import make_plan, plan_for
+from envbuilder.plan.planner import make_plan
 from envbuilder.util import transaction
 from envbuilder.util.errors import EnvbuildError, InputError, did_you_mean
 from envbuilder.util.files import read_text
@@ -119,7 +119,7 @@ class _Update:
         moving = self._upgrade.intersection(inputs.catalog.policy.family)
         if moving or earlier.as_of != plan.inputs.overrides.as_of:
             return plan
-        return _preferring(plan, earlier.build, earlier.python)
+        return make_plan(replace(plan.inputs, preferred=(earlier.build, earlier.python)))
 
     def _resolve(self, plans: dict[str, Plan], locker: Locker) -> _Resolved:
         """Lock several targets as one plan, so that any other build it turns to serves all."""
@@ -133,7 +133,10 @@ class _Update:
         inputs = replace(self._session.inputs, machines=machines)
         for stored in earlier_locks if self._upgrade is not None else ():
             inputs = self._session.dated(inputs, stored.manifest.as_of)
-        plan = _preferring(make_plan(inputs), first.build, first.python)
+        plan = make_plan(replace(inputs, preferred=(first.build, first.python)))
+        if not any(one.inputs.preferred for one in plans.values()):
+            # With no earlier lock to keep, a pin that --relax loosens may free torch and Python.
+            plan = replace(plan, inputs=replace(plan.inputs, preferred=None))
 
         earlier = lock_files.read_lock(earlier_locks[0], plan.project) if earlier_locks else None
         keeping = None
@@ -197,12 +200,3 @@ def _no_newer_than(machine: Machine, shared: StoredLock) -> Machine:
     if not machine.glibc:
         return machine
     return replace(machine, glibc=min(machine.glibc, shared.manifest.os_version, key=numbers))
-
-
-def _preferring(plan: Plan, build: Build, python: str) -> Plan:
-    candidates = plan.ranking.candidates
-    wanted = next((c for c in candidates if c.build.key == build.key and python in c.pythons), None)
-    if wanted is None:
-        return plan
-    ranking = replace(plan.ranking, candidates=(wanted, *(c for c in candidates if c != wanted)))
-    return plan_for(plan.inputs, ranking, wanted, python)

@@ -10,7 +10,8 @@ from envbuilder.lockfile.model import Lock, Preferences
 from envbuilder.plan.model import Plan
 from envbuilder.resolve.static import StaticResolver
 from envbuilder.util.containment import Root
-from envbuilder.util.errors import InputError, NoFitError, redact
+from envbuilder.util.errors import InputError, NoFitError
+from envbuilder.util.redaction import redact
 
 _PIP_BUILDS = "pip runs the build of any source release that it considers, to learn its metadata."
 

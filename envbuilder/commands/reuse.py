@@ -19,8 +19,9 @@ from envbuilder.lockfile.manifest import read_manifest
 from envbuilder.lockfile.store import StoredLock, plan_with
 from envbuilder.machine.file import machine_to_json
 from envbuilder.plan.model import Plan
-from envbuilder.util.errors import InputError, redact
+from envbuilder.util.errors import InputError
 from envbuilder.util.files import local_path, shipped_folder
+from envbuilder.util.redaction import redact
 
 
 def fingerprints_of(session: Session, plan: Plan, prefix: Path) -> Fingerprints:

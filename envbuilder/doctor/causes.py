@@ -9,8 +9,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Literal
 
-from envbuilder.util.errors import redact
 from envbuilder.util.files import read_toml
+from envbuilder.util.redaction import redact
 
 _DATA = Path(__file__).parent / "data"
 _LONGEST_QUOTE = 240

@@ -13,7 +13,7 @@ from envbuilder.doctor.rules import RULES, tracebacks
 from envbuilder.doctor.rules.clues import CERTAIN, LIKELY, Clue, RuledOut
 from envbuilder.doctor.shell_commands import commands_for
 from envbuilder.plan.model import Plan
-from envbuilder.util.errors import redact
+from envbuilder.util.redaction import redact
 
 _MOST_EVIDENCE = 6
 _MOST_POSSIBLE = 4

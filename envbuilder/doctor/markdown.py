@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from envbuilder import __version__
 from envbuilder.doctor.diagnosis import Diagnosis
-from envbuilder.util.errors import redact
+from envbuilder.util.redaction import redact
 
 _HOME = re.compile(
     r"(?i)([/\\](?:home|users|data/home|scratch)[/\\]+)([^/\\\n\"':]{1,40}(?=[/\\])|[\w.-]+)"

@@ -8,7 +8,7 @@ from envbuilder.doctor.evidence.model import Evidence
 from envbuilder.doctor.package_changes import Cure
 from envbuilder.doctor.rules.clues import setting
 from envbuilder.plan.model import Plan
-from envbuilder.util.errors import redact
+from envbuilder.util.redaction import redact
 
 
 def commands_for(cure: Cure, evidence: Evidence) -> Iterator[str]:

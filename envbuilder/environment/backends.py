@@ -50,7 +50,7 @@ class Backend(Protocol):
         """Return the command that activates the environment."""
 
 
-class Venv:
+class VenvBackend:
     def __init__(self, tools: Toolbox) -> None:
         self._tools = tools
 
@@ -97,7 +97,7 @@ class Venv:
         return f"source {shlex.quote(f'./{script}' if script.startswith('-') else script)}"
 
 
-class Conda:
+class CondaBackend:
     def __init__(self, tools: Toolbox) -> None:
         self._tools = tools
 
@@ -147,4 +147,4 @@ class Conda:
         return self._tools.conda.activation(prefix, name)
 
 
-BACKENDS: dict[str, type[Backend]] = {"venv": Venv, "conda": Conda}
+BACKENDS: dict[str, type[Backend]] = {"venv": VenvBackend, "conda": CondaBackend}

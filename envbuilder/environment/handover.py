@@ -1,14 +1,12 @@
 """Moving the user's own files from an old environment to the one that has replaced it."""
 
 import filecmp
-import json
 import os
 from pathlib import Path
 
 from envbuilder.environment.user_files import find_user_files
-from envbuilder.install.installed import Distribution
 from envbuilder.util.containment import OutsideError, Root
-from envbuilder.util.errors import redact
+from envbuilder.util.redaction import redact
 
 _LISTS = {"wheel": "requirements.txt", "conda": "conda-packages.txt"}
 
@@ -24,7 +22,7 @@ class Handover:
         """Move all that can be moved, and then raise the first failure, if there was one."""
         found = find_user_files(self._old, [path.name for path in self._old.iterdir()])
         for kind, name in _LISTS.items():
-            lines = [f"{_requirement_line(p)}\n" for p in found.packages if p.kind == kind]
+            lines = [f"{redact(p.requirement_line())}\n" for p in found.packages if p.kind == kind]
             if lines and not (self._saved / name).exists():
                 listing = self._root.write_text(self._old.with_name(name), "".join(lines))
                 self._root.move(listing, self._saved / name)
@@ -57,24 +55,6 @@ class Handover:
 
     def _save(self, path: Path) -> None:
         self._root.move(self._old / path, self._saved / "files" / path)
-
-
-def _requirement_line(package: Distribution) -> str:
-    """Return what pip or conda is given to install the package again."""
-    if package.kind == "conda":
-        return f"{package.name}={package.version}"
-    try:
-        origin = json.loads(package.metadata("direct_url.json"))
-        url = redact(origin["url"])
-        if origin.get("dir_info", {}).get("editable"):
-            return f"-e {url}"
-        if repository := origin.get("vcs_info"):
-            url = f"{repository['vcs']}+{url}@{repository['commit_id']}"
-        if folder := origin.get("subdirectory"):
-            url += f"#subdirectory={folder}"
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
-        return f"{package.name}=={package.version}"
-    return f"{package.name} @ {url}"
 
 
 def _is_listing(path: Path) -> bool:

@@ -19,8 +19,9 @@ from envbuilder.machine.model import Machine
 from envbuilder.plan.document import PlanDocument
 from envbuilder.project.model import Smoke
 from envbuilder.util.containment import Root
-from envbuilder.util.errors import InputError, redact
+from envbuilder.util.errors import InputError
 from envbuilder.util.files import check_format, read_json
+from envbuilder.util.redaction import redact
 from envbuilder.util.schema import SYSTEM_TEXT, SystemText
 from envbuilder.verify.report import ReportDocument
 

@@ -41,7 +41,7 @@ class DriverPackages:
 
 
 @dataclass(frozen=True)
-class Distribution:
+class LinuxDistribution:
     ids: tuple[str, ...]
     python: str | None
     driver: DriverPackages | None
@@ -68,10 +68,10 @@ def driver_need(plan: Plan) -> DriverNeed | None:
     )
 
 
-def distributions(need: DriverNeed | None, platform: str) -> list[Distribution]:
+def distributions(need: DriverNeed | None, platform: str) -> list[LinuxDistribution]:
     table = read_toml(DATA / "distributions.toml")
     return [
-        Distribution(
+        LinuxDistribution(
             ids=tuple(row["ids"]),
             python=row.get("python"),
             driver=_packages(need, platform, row, table) if need else None,

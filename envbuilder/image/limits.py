@@ -8,8 +8,9 @@ from envbuilder.image.drivers import driver_need, served_ids
 from envbuilder.image.model import ImageOptions
 from envbuilder.lockfile.model import Lock
 from envbuilder.plan.model import Plan, PlanInputs
-from envbuilder.util.errors import InputError, NoFitError, redact
+from envbuilder.util.errors import InputError, NoFitError
 from envbuilder.util.files import local_path
+from envbuilder.util.redaction import redact
 
 
 def check_inputs(inputs: PlanInputs) -> None:

@@ -9,12 +9,10 @@ from envbuilder.util.errors import InstallError
 from envbuilder.util.progress import Progress
 
 
-def pin_python(
-    target: WheelPlatform, settings: Settings, progress: Progress | None = None
-) -> list[str]:
+def pin_python(target: WheelPlatform, settings: Settings, progress: Progress) -> list[str]:
     """Return a line for each package: its path in the channel, and its SHA-256."""
     arguments = conda_spec(target.python), SUBDIRS[target.platform], target.os_version
-    result = run_rattler("pin", arguments, settings, progress or Progress())
+    result = run_rattler("pin", arguments, settings, progress)
     if not result.ok:
         raise InstallError(
             f"Python {target.python} for {target.platform} could not be found on "

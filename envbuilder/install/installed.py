@@ -44,7 +44,7 @@ class ListedFile(NamedTuple):
         return self.sha256 in (digest.hexdigest(), encoded)
 
 
-class _DirectUrl(msgspec.Struct):
+class DirectUrl(msgspec.Struct):
     """The content of `direct_url.json`."""
 
     url: SystemText
@@ -91,7 +91,7 @@ class Distribution:
     def direct_reference(self) -> str:
         """Return the requirement line of a wheel that came from no index, or an empty one."""
         try:
-            origin = parse_json(self.metadata("direct_url.json"), _DirectUrl)
+            origin = parse_json(self.metadata("direct_url.json"), DirectUrl)
             url = origin.url
             if origin.dir_info.get("editable"):
                 return f"-e {url}"

@@ -7,8 +7,9 @@ import msgspec
 import yaml
 
 from envbuilder.lockfile.model import CondaLock, CondaPackage
-from envbuilder.util.errors import InputError, redact
+from envbuilder.util.errors import InputError
 from envbuilder.util.files import parse_yaml
+from envbuilder.util.redaction import redact
 from envbuilder.util.schema import matching
 
 _REMEDY = "Make it again with `envbuild lock`."
@@ -28,13 +29,13 @@ class _Entry(msgspec.Struct):
     dependencies: dict[str, object]
 
 
-class _Document(msgspec.Struct):
+class _CondaLockFile(msgspec.Struct):
     package: list[_Entry]
 
 
 def parse(text: str, specs: tuple[str, ...], origin: object) -> CondaLock:
     try:
-        entries = msgspec.convert(parse_yaml(text, origin, _REMEDY), _Document).package
+        entries = msgspec.convert(parse_yaml(text, origin, _REMEDY), _CondaLockFile).package
     except ValueError as error:
         raise InputError(f"{origin} is not a conda-lock file: {error}.", _REMEDY) from error
     packages = (

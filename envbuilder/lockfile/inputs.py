@@ -15,8 +15,9 @@ from envbuilder.project.model import Dependency, Link, Project
 from envbuilder.project.package import packaging_files, read_package
 from envbuilder.project.readers.pip import PipReader
 from envbuilder.project.versions import to_minor_level
-from envbuilder.util.errors import InputError, redact
+from envbuilder.util.errors import InputError
 from envbuilder.util.files import local_path, read_text
+from envbuilder.util.redaction import redact
 
 _LISTS = (".txt", ".in", ".pip")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from envbuilder.util.errors import redact
 from envbuilder.util.files import local_path
+from envbuilder.util.redaction import redact
 
 
 def portable(url: str, project: Path | None) -> str:

@@ -21,8 +21,9 @@ from envbuilder.plan.model import Backend, Plan
 from envbuilder.project.disclosures import host_of
 from envbuilder.project.model import Link, Project, open_links
 from envbuilder.project.requirement import archive_release
-from envbuilder.util.errors import InputError, redact, reveal
+from envbuilder.util.errors import InputError
 from envbuilder.util.files import read_text
+from envbuilder.util.redaction import redact, reveal
 from envbuilder.util.templating import render
 
 TORCH, PROJECT, SOURCES, EXTENSIONS, CONDA = FILES
@@ -49,7 +50,7 @@ def with_plan(lock: Lock, plan: Plan) -> Lock:
         lock,
         build=plan.build,
         as_of=plan.inputs.overrides.as_of,
-        targets=(target_name(plan.inputs.machines_text),),
+        targets=(target_name(plan.inputs.stored_name),),
         extensions=tuple(extensions),
         links=plan.project.links,
         torch_index=plan.torch_index,

@@ -5,29 +5,16 @@ from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from packaging import tags
 
 from envbuilder.catalog.model import MACOS, WINDOWS, Build, numbers
 from envbuilder.project.model import Link, Origin
-from envbuilder.util.errors import redact
 from envbuilder.util.files import local_path
+from envbuilder.util.redaction import redact
 
 _LEGACY_MANYLINUX = ("manylinux2014", "manylinux2010", "manylinux1", "linux")
-
-if TYPE_CHECKING:
-    from envbuilder.tools.protocols import ConflictError as ConflictError
-else:
-
-    def __getattr__(name: str) -> object:
-        """Return `ConflictError` for `tools.conda_lock`, which imports it from here."""
-        if name != "ConflictError":
-            raise AttributeError(name)
-        from envbuilder.tools.protocols import ConflictError
-
-        return ConflictError
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def choose(
     if named:
         named = Transaction(named.parent).before(named.name)
     locks = [StoredLock(named, read_manifest(named))] if named else store.locks()
-    names = set(targets or [target_name(inputs.machines_text)])
+    names = set(targets or [target_name(inputs.stored_name)])
     backend = inputs.overrides.backend
     own = [s for s in locks if s.manifest.backend == backend and names & {*s.manifest.targets}]
     if targets and own and locked:

@@ -12,7 +12,7 @@ from envbuilder.plan.model import Plan
 from envbuilder.project.cleanup import is_pypi
 from envbuilder.project.disclosures import disclosures, hidden, shown
 from envbuilder.project.model import Origin, Project, open_links
-from envbuilder.util.errors import redact
+from envbuilder.util.redaction import redact
 from envbuilder.util.schema import SystemText, VariableName
 
 

@@ -64,6 +64,11 @@ class PlanInputs:
         return "; ".join(dict.fromkeys(map(str, self.machines)))
 
     @property
+    def stored_name(self) -> str:
+        """The machines as a lock's manifest names them."""
+        return "; ".join(dict.fromkeys(machine.stored_name for machine in self.machines))
+
+    @property
     def pypi_only(self) -> bool:
         return self.overrides.torch_index == PYPI
 

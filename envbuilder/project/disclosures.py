@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from envbuilder.project.model import FLAG, Origin, Project
-from envbuilder.util.errors import redact
+from envbuilder.util.redaction import redact
 
 _SHORTEST_HIDDEN = 4
 _SEPARATORS = re.compile(r"[-_.]+")

@@ -17,7 +17,8 @@ from envbuilder.project.model import (
     VersionUnion,
 )
 from envbuilder.util.containment import Root
-from envbuilder.util.errors import InputError, redact
+from envbuilder.util.errors import InputError
+from envbuilder.util.redaction import redact
 
 MAX_ENTRY_LENGTH = 2048
 MAX_ENTRIES = 10_000

@@ -12,8 +12,8 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from envbuilder.project.draft import Draft, Line, bad_line, check_length, quoted
 from envbuilder.project.model import Dependency
-from envbuilder.util.errors import keep_secret
 from envbuilder.util.files import local_path
+from envbuilder.util.redaction import keep_secret
 
 _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
 _URL = re.compile(r"(?i)(?:(?:git|hg|svn|bzr)\+\w+|https?|git)://(?![-/])|(?:git\+)?file:")

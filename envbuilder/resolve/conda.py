@@ -22,23 +22,13 @@ from envbuilder.resolve.locking import leaving_sources_clean, resolve_plan, spli
 from envbuilder.resolve.placeholders import placeholders
 from envbuilder.resolve.resolution import PlanResolver, Resolution
 from envbuilder.tools import conda_lock
+from envbuilder.tools.conda import conda_variables
 from envbuilder.tools.conda_lock import shortened
 from envbuilder.tools.protocols import ConflictError, Resolver
-from envbuilder.util.errors import NoFitError, redact
+from envbuilder.util.errors import NoFitError
 from envbuilder.util.progress import Progress
 
 SUBDIRS = {LINUX: "linux-64", LINUX_ARM: "linux-aarch64", WINDOWS: "win-64", MACOS: "osx-arm64"}
-
-
-def conda_variables(settings: Settings) -> dict[str, str]:
-    """Return the settings that outrank the user's own conda configuration."""
-    return {
-        **settings.network_variables(),
-        "CONDA_PKGS_DIRS": str(settings.cache_dir / "conda"),
-        "CONDA_CHANNELS": redact(settings.conda_channel),
-        **({"CONDA_OFFLINE": "true", "MAMBA_OFFLINE": "true"} if settings.offline else {}),
-        **({"MAMBA_SSL_VERIFY": settings.cert} if settings.cert else {}),
-    }
 
 
 class CondaLocker:
@@ -156,7 +146,9 @@ class CondaLocker:
         wanted = _merged([*asked, *more])
         self._progress.detail(f"Solving for {subdir}: {', '.join(wanted)}")
         variables = conda_variables(self._settings)
-        text = conda_lock.solve(self._program, wanted, subdir, virtual, self._settings, variables)
+        text = conda_lock.solve(
+            self._program, wanted, subdir, virtual, self._settings, variables, self._progress
+        )
         return conda_file.parse(text, asked, "conda-lock's output")
 
 

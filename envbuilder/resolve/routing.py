@@ -24,7 +24,8 @@ from envbuilder.project.versions import is_frozen
 from envbuilder.resolve.listings import Listings
 from envbuilder.resolve.specs import wheel_platform
 from envbuilder.tools.protocols import ConflictError, Resolver, Spec
-from envbuilder.util.errors import NoFitError, redact
+from envbuilder.util.errors import NoFitError
+from envbuilder.util.redaction import redact
 
 _MOST_ATTEMPTS = 100
 _Choice = dict[str, int]

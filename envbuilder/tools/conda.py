@@ -12,7 +12,6 @@ import msgspec
 
 from envbuilder.config.settings import Settings
 from envbuilder.lockfile.model import CondaLock
-from envbuilder.resolve.conda import conda_variables
 from envbuilder.tools import rattler
 from envbuilder.tools.conda_cache import PackageCache, Supply
 from envbuilder.tools.failures import check
@@ -20,6 +19,7 @@ from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError, InstallError
 from envbuilder.util.progress import Progress
+from envbuilder.util.redaction import redact
 from envbuilder.util.schema import SystemText, parse_json
 from envbuilder.util.templating import render
 
@@ -100,6 +100,17 @@ def _failure(result: process.Result, supplies: list[Supply], settings: Settings)
         f"Creating the conda environment failed:\n{said}",
         hint or "Check the free space, and try again. If it lasts, run `envbuild cache clean`.",
     )
+
+
+def conda_variables(settings: Settings) -> dict[str, str]:
+    """Return the settings that outrank the user's own conda configuration."""
+    return {
+        **settings.network_variables(),
+        "CONDA_PKGS_DIRS": str(settings.cache_dir / "conda"),
+        "CONDA_CHANNELS": redact(settings.conda_channel),
+        **({"CONDA_OFFLINE": "true", "MAMBA_OFFLINE": "true"} if settings.offline else {}),
+        **({"MAMBA_SSL_VERIFY": settings.cert} if settings.cert else {}),
+    }
 
 
 def own_conda() -> Conda | None:

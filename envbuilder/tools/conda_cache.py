@@ -116,9 +116,9 @@ class PackageCache:
         if not is_http(url):
             return Supply(package, plain_url(url), cached=False)
         self._progress.detail(f"Downloading {name}")
-        partial = self._root.touch(Path(_PARTIAL, name))
+        partial = self._root.folder / _PARTIAL / name
         try:
-            with partial.open("wb") as file:
+            with self._root.create(partial) as file:
                 md5 = channel.download(url, file)
         except DeniedError as denial:
             return Supply(package, plain_url(url), cached=False, denial=denial)

@@ -10,9 +10,9 @@ import msgspec
 
 from envbuilder.config.settings import Settings
 from envbuilder.lockfile import conda_file
-from envbuilder.lockfile.model import ConflictError
 from envbuilder.tools.conda_channel import Channel, remedy
 from envbuilder.tools.on_demand import python_with
+from envbuilder.tools.protocols import ConflictError
 from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
@@ -48,14 +48,14 @@ def solve(
     virtual_packages: Mapping[str, str],
     settings: Settings,
     variables: Mapping[str, str],
-    progress: Progress | None = None,
+    progress: Progress,
 ) -> str:
     """Return a conda-lock file that holds no secret, or raise `ConflictError`."""
     channel, public = settings.conda_channel, redact(settings.conda_channel)
     private = channel != public
     with Channel(settings) as server:
         server.check_answering()
-    python = python_with("conda-lock", settings, progress or Progress())
+    python = python_with("conda-lock", settings, progress)
     files = {
         "environment.yml": render(
             "spec/environment.yml",

@@ -12,8 +12,9 @@ from envbuilder.project.recipes import recipe_of_checkout
 from envbuilder.project.remote import same_repository, split_remote
 from envbuilder.project.source import Source, check_ref
 from envbuilder.util.containment import Root
-from envbuilder.util.errors import InputError, InstallError, redact
+from envbuilder.util.errors import InputError, InstallError
 from envbuilder.util.process import Result, run
+from envbuilder.util.redaction import redact
 
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",

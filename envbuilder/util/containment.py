@@ -6,6 +6,7 @@ folder, which refuses a path that leads out of it.
 """
 
 import contextlib
+import functools
 import os
 import shutil
 import stat
@@ -93,10 +94,11 @@ class Root:
                 partial.unlink()
         return file
 
-    def create(self, path: Path | str) -> BinaryIO:
+    def create(self, path: Path | str, *, private: bool = False) -> BinaryIO:
         """Open a new file for writing, in the place of any that has its name."""
         self.remove(path)
-        return self._checked(path).open("xb")
+        opener = functools.partial(os.open, mode=0o600 if private else 0o666)
+        return open(self._checked(path), "xb", opener=opener)
 
     def touch(self, path: Path | str) -> Path:
         """Make an empty file, unless something has that name."""

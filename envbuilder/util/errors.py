@@ -3,9 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-from envbuilder.util.redaction import keep_secret as keep_secret
-from envbuilder.util.redaction import redact as redact
-from envbuilder.util.redaction import reveal as reveal
+from envbuilder.util.redaction import redact
 
 
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from envbuilder.gpucode import DamagedLibraryError, count_code
+from envbuilder.install.installed import DirectUrl
 from envbuilder.util.files import local_path
-from envbuilder.util.schema import SystemText, parse_json
+from envbuilder.util.schema import parse_json
 from envbuilder.verify.packages import Packages, size_of
 
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd)$")
@@ -32,11 +33,6 @@ class Library:
     path: Path
     counts: Counter[str] = field(default_factory=Counter)
     damage: str | None = None
-
-
-class _DirectUrl(TypedDict):
-    url: SystemText
-    dir_info: dict[str, Any]
 
 
 def gpu_libraries(facts: Mapping[str, Any], *, core: bool = True) -> dict[str, list[Library]]:
@@ -124,8 +120,8 @@ def _editable_projects(site: Path) -> Iterator[tuple[str, Path]]:
     """Yield each editable project with its own folder, which holds its compiled parts."""
     for file in site.glob("*.dist-info/direct_url.json"):
         try:
-            origin = parse_json(file.read_bytes(), _DirectUrl)
-            folder = local_path(origin["url"]) if origin["dir_info"].get("editable") else None
+            origin = parse_json(file.read_bytes(), DirectUrl)
+            folder = local_path(origin.url) if origin.dir_info.get("editable") else None
         except (OSError, ValueError):
             continue
         if folder:

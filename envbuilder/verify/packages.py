@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from envbuilder.catalog.model import numbers
 from envbuilder.install.installed import Distribution, read_site, versions_in
-from envbuilder.util.files import read_toml
+from envbuilder.util.files import parse_toml, read_shipped
 
 _METADATA = re.compile(r"([^/\\-]+)[^/\\]*\.(dist-info[/\\]METADATA|egg-info([/\\]PKG-INFO)?)")
 _OLD_TAGS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
@@ -21,11 +21,12 @@ _TAGS = {
     "macos": re.compile(r"macosx_(\d{1,3})_(\d{1,3})_"),
 }
 _CONDA_SYSTEMS = {"glibc": "__glibc", "macos": "__osx"}
+_DATA = Path(__file__).parent / "data" / "integrity.toml"
 
 
 @cache
 def exemptions() -> dict[str, Any]:
-    return read_toml(Path(__file__).parent / "data" / "integrity.toml")
+    return parse_toml(read_shipped(_DATA), _DATA)
 
 
 def size_of(path: str) -> int | None:

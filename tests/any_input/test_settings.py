@@ -10,7 +10,7 @@ from envbuilder.config.settings import load_settings
 from envbuilder.config.tool_config import borrowed_settings
 from envbuilder.plan.document import plan_to_json
 from envbuilder.plan.planner import make_plan
-from envbuilder.resolve.conda import conda_variables
+from envbuilder.tools.conda import conda_variables
 from envbuilder.tools.pip import pip_variables
 from envbuilder.util import process
 from tests.support.mutation import Json, Text, Toml, survives

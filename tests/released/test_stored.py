@@ -124,3 +124,11 @@ def test_the_image_folder_is_replaced(sandbox):
     scripts = "".join((folder / name).read_text() for name in files)
     assert variables
     assert [name for name in variables if name not in scripts] == []
+
+
+def test_a_relaxed_lock_keeps_its_python(sandbox):
+    project = sandbox.copy("projects/relaxed")
+
+    document = succeeded(sandbox.run("lock", "--gpu=t4", "--relax", cwd=project))
+
+    assert [lock["status"] for lock in document["locks"]] == ["unchanged"]
