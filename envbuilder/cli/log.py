@@ -52,6 +52,7 @@ class RunLog(logging.Handler):
                 self._stream, self._file = _new_file()
             self._stream.write(f"{self.format(record)}\n".encode(errors="backslashreplace"))
             self.path = self._file
+            self._stream.flush()
         except (OSError, EnvbuildError):  # No command fails for want of a log.
             self._broken = True
 
