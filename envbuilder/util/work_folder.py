@@ -82,7 +82,9 @@ def foreign_error(path: Path) -> InputError:
 
 
 def _stamp_name(stamp: Path) -> str:
-    user = 0 if sys.platform == "win32" else os.geteuid()
+    user = 0
+    if sys.platform != "win32":
+        user = os.geteuid()
     try:
         return f"{_STAMP}-v{_FORMAT}-{user}-{stamp.lstat().st_ino}"
     except OSError:  # The run that made it has just finished.

@@ -72,6 +72,7 @@ def test_a_value_of_another_type_is_refused_and_not_converted(options):
 def test_every_flag_of_create_is_a_keyword():
     flags = {parameter.name for parameter in create_command.command.params}
     elsewhere = {"project", "prefix", "name", "rebuild", "json", "verbose", "quiet", "yes"}
+    elsewhere |= {"require_gpu"}  # It changes only the exit code, and the API has none.
 
     assert flags - elsewhere == set(api.Options.__annotations__)
 
