@@ -27,7 +27,7 @@ from envbuilder.util.files import remove, shipped_folder
 from envbuilder.util.process import clean_environment
 from envbuilder.util.progress import Progress
 from envbuilder.verify.runner import ProbeJob
-from envbuilder.verify.verdict import run_verification
+from envbuilder.verify.verification import run_verification
 
 # envbuild's command line, which on leaving says the most memory that its own process had.
 MEASURED = """

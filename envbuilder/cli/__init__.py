@@ -14,8 +14,8 @@ import click
 
 from envbuilder import __version__
 from envbuilder.cli import options
+from envbuilder.cli.exit_code import FAILED
 from envbuilder.cli.output import Output, prepare_streams
-from envbuilder.cli.verdict import FAILED
 from envbuilder.util import interrupts
 from envbuilder.util.errors import EnvbuildError, InputError, did_you_mean
 from envbuilder.util.hints import as_install_errors

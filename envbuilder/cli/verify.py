@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from envbuilder.cli import options, text
+from envbuilder.cli.exit_code import exit_code
 from envbuilder.cli.findings import finding_lines
 from envbuilder.cli.help import Sectioned
 from envbuilder.cli.output import Output
-from envbuilder.cli.verdict import exit_code
 
 
 @click.command("verify", cls=Sectioned)

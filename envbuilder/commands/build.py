@@ -19,7 +19,6 @@ from envbuilder.lockfile.lock_files import read_lock, render_folder
 from envbuilder.lockfile.manifest import read_manifest
 from envbuilder.lockfile.model import Lock, Preferences
 from envbuilder.lockfile.store import StoredLock
-from envbuilder.machine.model import Gpu
 from envbuilder.plan.document import plan_to_json
 from envbuilder.plan.model import Candidate, Plan
 from envbuilder.plan.planner import plan_for
@@ -100,11 +99,11 @@ class Builder:
         self._progress.note(
             f"torch {plan.build} and Python {plan.python}, for {plan.inputs.machines_text}"
         )
-        plan, lock = self._locker.lock(plan, self._installed_versions(plan))
+        plan, lock = self._locker.lock(plan, self._earlier_pins(plan))
         if plan.lock and not settings.offline:
             TorchIndex(plan, wheel_platform(plan), settings).check_reachable()
         warnings = tuple(preflight.check_system(plan, lock))
-        Toolchain.of(lock, _gpus(plan), self._context.catalog).check(prefix)
+        Toolchain.of(lock, plan.gpus, self._context.catalog).check(prefix)
         python = BACKENDS[lock.backend](self._tools).base_python(lock)
         preflight.check_space(
             plan,
@@ -115,8 +114,11 @@ class Builder:
         )
         return replace(plan, warnings=plan.warnings + warnings), lock
 
-    def _installed_versions(self, plan: Plan) -> Preferences | None:
-        """Return the versions to keep where they fit, unless more than requirements has changed."""
+    def _earlier_pins(self, plan: Plan) -> Preferences | None:
+        """Return its own lock's pins, unless the build, Python, back end or date has changed.
+
+        The user may be asked about the addresses in that lock.
+        """
         folder, overrides = lock_folder(self._environment.prefix), plan.inputs.overrides
         if self._fresh or not self._environment.record():
             return None
@@ -194,7 +196,7 @@ class Builder:
 
     def _sync(self, plan: Plan, lock: Lock) -> None:
         self._environment.sync(
-            lock, self._tools, gpus=_gpus(plan), variables=plan.variables, fresh=self._fresh
+            lock, self._tools, gpus=plan.gpus, variables=plan.variables, fresh=self._fresh
         )
 
     def _verify(self, plan: Plan, lock: Lock) -> Report:
@@ -209,7 +211,9 @@ class Builder:
         with Threads() as threads:
             # The project's bytecode, which is not needed until torch has been imported.
             threads.start(self._bytecode().restore)
-            return probe(self._context, job, Scope(plan.inputs.gpus, self._session.is_described))
+            return probe(
+                self._context, job, Scope(plan.inputs.gpus, self._session.is_for_other_hardware)
+            )
 
     def _record(self, plan: Plan, lock: Lock, report: Report, of_request: Fingerprints) -> Record:
         prefix, recipe = self._environment.prefix, plan.project.recipe
@@ -218,7 +222,7 @@ class Builder:
             request=self._session.request,
             requested_in=Path.cwd(),
             plan={**plan_to_json(plan), "attempts": self._attempts},
-            described=self._session.is_described,
+            described=self._session.is_for_other_hardware,
             lock=lock_to_json(lock),
             smoke=recipe.smoke if recipe else None,
             source=plan.project.folder,
@@ -228,7 +232,7 @@ class Builder:
                 of_request,
                 packages=packages,
                 frame=fingerprints.of_frame(prefix),
-                extensions=fingerprints.of_extensions(lock, _gpus(plan)),
+                extensions=fingerprints.of_extensions(lock, plan.gpus),
             ),
         )
         check = fingerprints.of_check(self._context.here, plan.inputs.gpus, packages)
@@ -236,7 +240,3 @@ class Builder:
 
     def _bytecode(self) -> Bytecode:
         return Bytecode(self._environment.python, self._context.settings.cache_dir)
-
-
-def _gpus(plan: Plan) -> list[Gpu]:
-    return [gpu for _, gpu in plan.inputs.gpus]

@@ -8,7 +8,7 @@ from typing import Any
 from envbuilder.catalog.model import numbers
 from envbuilder.commands.places import default_prefix
 from envbuilder.commands.probing import Scope, probe, probe_job
-from envbuilder.commands.reuse import ExistingEnvironment, fingerprints_of
+from envbuilder.commands.reuse import MatchingEnvironment, fingerprints_of
 from envbuilder.commands.session import Session, prepare
 from envbuilder.config.request import Request
 from envbuilder.environment.backends import BACKENDS
@@ -112,7 +112,7 @@ class _Creation:
         """Keep the environment, verify it again or build it, whichever is the least that serves."""
         plan, prefix = self._session.plan(), self._environment.prefix
         now = fingerprints_of(self._session, plan, prefix)
-        existing = None if rebuild else ExistingEnvironment.find(self._session, plan, prefix, now)
+        existing = None if rebuild else MatchingEnvironment.find(self._session, plan, prefix, now)
         if existing is None:
             return self._build(plan, now, fresh=rebuild)
         if existing.drifted():
@@ -123,7 +123,7 @@ class _Creation:
             return replace(self._kept(existing.record, now), earlier=True)
         return self._verify_again(existing, now)
 
-    def _restore(self, existing: ExistingEnvironment, now: Fingerprints) -> CreateResult:
+    def _restore(self, existing: MatchingEnvironment, now: Fingerprints) -> CreateResult:
         """Bring an environment whose packages have changed back to its lock."""
         drifted, note = existing.drifted(), self._context.progress.note
         note(f"Bringing the environment back to its lock. Changed: {some_of(drifted)}.")
@@ -133,7 +133,7 @@ class _Creation:
             return self._build(own, existing.record.fingerprints)
         return self._build(existing.first_plan, now)
 
-    def _restore_guard(self, existing: ExistingEnvironment) -> bool:
+    def _restore_guard(self, existing: MatchingEnvironment) -> bool:
         """Write the guard's constraints again. Return False if the lock for them is gone too."""
         from envbuilder.environment.guard import write_constraints
         from envbuilder.lockfile.lock_files import open_lock
@@ -146,7 +146,7 @@ class _Creation:
         self._context.progress.note(f"{file} was missing, and has been written again.")
         return True
 
-    def _verify_again(self, existing: ExistingEnvironment, now: Fingerprints) -> CreateResult:
+    def _verify_again(self, existing: MatchingEnvironment, now: Fingerprints) -> CreateResult:
         """Verify a whole environment on a machine that has changed, and rebuild it if it fails."""
         earlier, note = existing.record, self._context.progress.note
         plan = existing.own_plan()
@@ -155,12 +155,14 @@ class _Creation:
             return self._build(existing.first_plan, now)
         note("The environment has all of its packages, and needs only to be verified again.")
         job = probe_job(self._environment.python, earlier)
-        report = probe(self._context, job, Scope(plan.inputs.gpus, self._session.is_described))
+        report = probe(
+            self._context, job, Scope(plan.inputs.gpus, self._session.is_for_other_hardware)
+        )
 
         document, current = earlier.plan.copy(), plan_to_json(plan)
         document["machines"] = current["machines"]
         document["reasons"], document["warnings"] = current["reasons"], current["warnings"]
-        record = replace(earlier, plan=document, described=self._session.is_described)
+        record = replace(earlier, plan=document, described=self._session.is_for_other_hardware)
         record = record.verified(report.to_json(), existing.check)
         self._environment.update_record(earlier, record)
 

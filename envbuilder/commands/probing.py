@@ -13,7 +13,7 @@ from envbuilder.plan.model import wanted_gpus
 from envbuilder.util.errors import InputError
 from envbuilder.verify.report import Report
 from envbuilder.verify.runner import TIME_LIMIT, ProbeJob
-from envbuilder.verify.verdict import run_verification
+from envbuilder.verify.verification import run_verification
 
 
 @dataclass(frozen=True)

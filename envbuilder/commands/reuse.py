@@ -1,4 +1,7 @@
-"""What `create` can keep of the environment that is already at the prefix."""
+"""Whether the environment at the prefix was built for this very request, and is still whole.
+
+What can stay of one that was built for another request is up to `environment/difference.py`.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,7 +35,11 @@ def fingerprints_of(session: Session, plan: Plan, prefix: Path) -> Fingerprints:
 
 
 def _request_digest(session: Session, prefix: Path, torch_index: str | None) -> str:
-    """Return nothing when a local folder is copied or compiled, since any file may be new."""
+    """Digest all that decides what is built.
+
+    When a local folder is copied or compiled, any file may be new, so the digest is empty and
+    matches no record.
+    """
     project, request = session.inputs.project, session.request
     copied = [
         path
@@ -44,7 +51,7 @@ def _request_digest(session: Session, prefix: Path, torch_index: str | None) -> 
         return ""
     overrides = session.inputs.overrides
     torch = "None" if overrides.torch is None else f"<SpecifierSet({str(overrides.torch)!r})>"
-    # Records hold the digest of this very text.
+    # Frozen: records hold the digest of this very text, which was a former class's `repr`.
     overrides_text = (
         f"Wishes(torch={torch}, variant={overrides.variant!r}, python={overrides.python!r}, "
         f"torch_index={torch_index!r}, backend={overrides.backend!r}, as_of={overrides.as_of!r}, "
@@ -61,12 +68,14 @@ def _request_digest(session: Session, prefix: Path, torch_index: str | None) -> 
 def _is_same_request(session: Session, prefix: Path, record: Record, now: Fingerprints) -> bool:
     """Return whether the environment was built for this request, through whichever mirror."""
     then = record.fingerprints
-    if not now.request or then.request == now.request:
-        return bool(now.request)
-    indexes: list[str | None] = []
-    if now.first_choice == then.first_choice:  # So keeping to PyPI, or not, changes nothing.
-        indexes += [None, PYPI]
-    if indexes or not session.inputs.pypi_only:
+    if not now.request:
+        return False
+    if now.request == then.request:
+        return True
+    same_choice = now.first_choice == then.first_choice
+    # With the same choice, keeping to PyPI or not makes no difference.
+    indexes: list[str | None] = [None, PYPI] if same_choice else []
+    if same_choice or not session.inputs.pypi_only:
         # envbuild 0.1.0 put the mirror's address into the fingerprint.
         recorded = str(record.plan["torch"].get("index")).rpartition("/whl/")[0]
         indexes += filter(None, [session.inputs.overrides.torch_index, recorded])
@@ -74,7 +83,7 @@ def _is_same_request(session: Session, prefix: Path, record: Record, now: Finger
 
 
 @dataclass(frozen=True)
-class ExistingEnvironment:
+class MatchingEnvironment:
     """An environment that was built for the same request, perhaps on another machine."""
 
     session: Session
@@ -86,7 +95,7 @@ class ExistingEnvironment:
     @classmethod
     def find(
         cls, session: Session, first_plan: Plan, prefix: Path, now: Fingerprints
-    ) -> "ExistingEnvironment | None":
+    ) -> "MatchingEnvironment | None":
         """Return the environment at the prefix, if it was built for the session's request."""
         record = Environment(prefix).record()
         if not (record and _is_same_request(session, prefix, record, now)):
@@ -127,11 +136,7 @@ class ExistingEnvironment:
 
     def drifted(self) -> list[str]:
         """Return the packages that are not as installed. Under a stored lock, added ones count."""
-        changed = [
-            name
-            for name, files in self.record.fingerprints.packages.items()
-            if self.packages.get(name) != files and name != fingerprints.OTHER_FILES
-        ]
+        changed = fingerprints.changed(self.record.fingerprints.packages, self.packages)
         return sorted(changed) + (self.added() if self._follows_stored_lock else [])
 
     def own_plan(self) -> Plan | None:

@@ -51,7 +51,7 @@ class Session:
         return Description.of(self.request)
 
     @property
-    def is_described(self) -> bool:
+    def is_for_other_hardware(self) -> bool:
         """Whether the environment is for anything but this machine's own GPUs."""
         return bool(self.description) or self.inputs.overrides.variant == "cpu"
 

@@ -1,8 +1,4 @@
-"""What the user asks for: the flags that the commands share, as one typed value.
-
-A new flag is a field here and an option in `cli/options.py`. It then reaches the Python API, every
-command and the environment's record.
-"""
+"""What the user asks for: the flags that the commands share, as one typed value."""
 
 import os
 import typing

@@ -1,4 +1,4 @@
-"""The two kinds of environment. All that differs between them is in this file.
+"""The two kinds of environment: how each is locked, made and activated.
 
 An unchanged `create` needs only the activation line, so what is slow to import is imported late.
 """

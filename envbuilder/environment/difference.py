@@ -47,10 +47,9 @@ def find_difference(
     same_python = recorded.get(fingerprints.PYTHON) == now[fingerprints.PYTHON]
     if not same_python or not is_guarded(prefix) or _has_edited_frame(prefix, user_files):
         return None
-    changed = {key for key in recorded if now.get(key) != recorded[key]} - {
-        fingerprints.OTHER_FILES
-    }
-    keeps_extensions = not changed and extensions == record.fingerprints.extensions != ""
+    changed = fingerprints.changed(recorded, now)
+    same_sources = bool(extensions) and extensions == record.fingerprints.extensions
+    keeps_extensions = same_sources and not changed
     packages = [p for p in read_distributions(prefix) if p not in user_files.packages]
     outdated = [p for p in packages if p.key in changed]
     outdated += _outdated_conda_packages(packages, lock)
@@ -63,9 +62,9 @@ def find_difference(
 
 
 def _has_edited_frame(prefix: Path, user_files: UserFiles) -> bool:
-    """Return whether a file such as `pip.conf` is edited, which only a new build writes."""
-    sites = [site.relative_to(prefix) for site in site_folders(prefix)]
-    return not all(any(map(path.is_relative_to, sites)) for path in user_files.displaced)
+    """Return whether a file outside site-packages is edited, which only a new build restores."""
+    sites = {site.relative_to(prefix) for site in site_folders(prefix)}
+    return any(sites.isdisjoint(path.parents) for path in user_files.displaced)
 
 
 def _outdated_conda_packages(packages: list[Distribution], lock: Lock) -> list[Distribution]:

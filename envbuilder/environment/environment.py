@@ -37,7 +37,7 @@ class Environment:
     with environment.changing():
         environment.sync(lock, tools)
         ...  # Any exception, or leaving without a commit, puts back what was there.
-        environment.commit(record)
+        environment.commit(record, lock_files)
     """
 
     def __init__(self, prefix: Path, python: Path | None = None) -> None:
@@ -147,13 +147,14 @@ class Environment:
             extensions = fingerprints.of_extensions(lock, gpus)
             difference = find_difference(prefix, record, self.user_files(), lock, extensions)
 
-        self._replacement.start(in_place=difference is not None)
+        is_new = difference is None
+        self._replacement.start(in_place=not is_new)
         if difference:
             difference.remove_from(prefix)
-        present = backend.prepare(prefix, lock, is_new=difference is None)
+        present = backend.prepare(prefix, lock, is_new=is_new)
         install_packages(lock.without(present), backend.python(prefix), prefix, tools, gpus)
         write_constraints(prefix, lock, tools.catalog)
-        if difference is None:
+        if is_new:
             install_guard(prefix, backend.hook_into_activation, variables)
 
     @property

@@ -62,6 +62,11 @@ def of_packages(prefix: Path) -> dict[str, str]:
     }
 
 
+def changed(recorded: Mapping[str, str], now: Mapping[str, str]) -> set[str]:
+    """Return the recorded packages that are gone, or whose files are not as they were."""
+    return {key for key in recorded if now.get(key) != recorded[key]} - {OTHER_FILES}
+
+
 def of_package(package: Distribution) -> str:
     # A name that `RECORD` has to quote has never been part of this.
     is_wheel = package.kind == "wheel"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from envbuilder.environment.user_files import find_user_files
 from envbuilder.util.containment import OutsideError, Root
+from envbuilder.util.files import is_real_folder
 from envbuilder.util.redaction import redact
 
 _LISTS = {"wheel": "requirements.txt", "conda": "conda-packages.txt"}
@@ -42,7 +43,7 @@ class Handover:
     def _carry_over(self, path: Path) -> None:
         """Give the file its place again, or save it if the new environment has taken that."""
         old, new = self._old / path, self._root.folder / path
-        if _is_folder(old) and _is_folder(new):
+        if is_real_folder(old) and is_real_folder(new):
             for entry in sorted(old.iterdir()):
                 self._carry_over(path / entry.name)
         elif not os.path.lexists(new):
@@ -59,10 +60,6 @@ class Handover:
 
 def _is_listing(path: Path) -> bool:
     return path.suffix == ".dist-info" or path.parts[0] == "conda-meta"
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
 
 
 def _is_same(old: Path, new: Path) -> bool:

@@ -70,7 +70,7 @@ class Record:
 
     plan: PlanDocument
     described: bool
-    """Whether the plan's machines were described, and not detected."""
+    """Whether it is for machines that were described, or for the CPU by request."""
     lock: LockDocument
     smoke: Smoke | None
     source: Path | None
@@ -149,7 +149,8 @@ def read_record(prefix: Path) -> Record | None:
     if type(document.get("schema")) is not int:
         raise DamagedRecordError(f"{path} is damaged: it states no format version.", _REMEDY)
     check_format(path, document["schema"], FORMAT, _REMEDY)
-    if document.pop("digest", None) != digest(document):
+    stated = document.pop("digest", None)
+    if stated != digest(document):
         document.pop("fingerprints", None)  # A record that was edited vouches for nothing.
     try:
         record = msgspec.convert(document, Record, dec_hook=_path)

@@ -16,6 +16,7 @@ from envbuilder.environment.record import FOLDER, record_path
 from envbuilder.environment.user_files import files_in, find_user_files, links_in
 from envbuilder.install.installed import read_distributions
 from envbuilder.util.errors import InputError
+from envbuilder.util.files import is_real_folder
 from envbuilder.util.transaction import LOCK, WORK, Transaction
 
 _SAVED = "envbuild-saved"
@@ -45,7 +46,7 @@ class Replacement(Transaction):
         has_record = self.root.encloses(FOLDER) and record_path(self._prefix).is_file()
         if has_record or self.work.is_ours or not self._prefix.is_dir():
             return
-        if not all(map(_is_ours, self._prefix.iterdir())):
+        if not all(map(_is_litter_or_saved, self._prefix.iterdir())):
             raise InputError(
                 f"{self._prefix} is not empty, and envbuild did not make it.",
                 "Name a new or empty folder with --prefix, or remove this one yourself.",
@@ -62,11 +63,14 @@ class Replacement(Transaction):
         return [
             path.name
             for path in self._prefix.iterdir()
-            if not _is_ours(path) and (path.name in used or path.is_symlink())
+            if not _is_litter_or_saved(path) and (path.name in used or path.is_symlink())
         ]
 
     def start(self, *, in_place: bool) -> None:
-        """Keep the old environment. On a second call, remove what was installed since the first."""
+        """Set the old environment aside, or with `in_place` a copy of it.
+
+        A second call, for another build, leaves the prefix empty of any environment.
+        """
         if self.is_pending:
             self._remove_loose_files()
             for path in self.paths():
@@ -86,7 +90,9 @@ class Replacement(Transaction):
         They stay in place, where a wheel could overwrite such a file or write through a link.
         """
         links, device = [], self._prefix.stat().st_dev
-        pending = [p for p in self._prefix.iterdir() if not (p.name in entries or _is_ours(p))]
+        pending = [
+            p for p in self._prefix.iterdir() if not (p.name in entries or _is_litter_or_saved(p))
+        ]
         for path in pending:
             relative = path.relative_to(self._prefix)
             with contextlib.suppress(OSError):  # Nor could an installer change it, most likely.
@@ -117,7 +123,7 @@ class Replacement(Transaction):
         covered = self.paths()
         for path in _listed_files(self._prefix):
             is_loose = path.parts[0] not in covered and self.root.contains(path)
-            if not is_loose or _is_folder(self._prefix / path):
+            if not is_loose or is_real_folder(self._prefix / path):
                 continue
             self.root.remove(path)
             if (self._shielded / path).is_file():
@@ -159,13 +165,9 @@ class Replacement(Transaction):
             self.saved = self.root.move(self._saving, self.next_saved_folder())
 
 
-def _is_ours(entry: Path) -> bool:
+def _is_litter_or_saved(entry: Path) -> bool:
     """Return whether an entry at the top is no part of an environment, nor the user's."""
     return entry.name in _LITTER or entry.name.startswith(_SAVED)
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
 
 
 def _listed_files(prefix: Path) -> Iterator[Path]:

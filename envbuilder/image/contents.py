@@ -96,7 +96,7 @@ def _guard(plan: Plan, lock: Lock, root: str) -> dict[str, str]:
 
 
 def _checks(plan: Plan) -> dict[str, str]:
-    gpus = [gpu for _, gpu in plan.inputs.gpus]
+    gpus = plan.gpus
     recipe = plan.project.recipe
     # Without the checkout, a smoke test would need packages that the checkout does not ask for.
     smoke = recipe.smoke if recipe and not plan.project.folder else None

@@ -26,7 +26,7 @@ _CONDA_TARGETS = {LINUX: "x86_64-linux", LINUX_ARM: "sbsa-linux"}
 def conda_tools(plan: Plan) -> list[str]:
     """Return the conda specs of the compilers that the plan's extensions need."""
     names = [dependency.name for dependency in plan.extensions]
-    gpus = [gpu for _, gpu in plan.inputs.gpus]
+    gpus = plan.gpus
     return Toolchain(names, plan.build, gpus, plan.inputs.catalog, in_conda=True).conda_specs()
 
 

@@ -166,6 +166,11 @@ class Plan:
         return self.inputs.overrides.torch_index or self.inputs.catalog.torch_index
 
     @property
+    def gpus(self) -> list[Gpu]:
+        """Those that the build must run on, whichever machines they are in."""
+        return [gpu for _, gpu in self.inputs.gpus]
+
+    @property
     def urls(self) -> list[str]:
         """The URLs of the requirements and extensions that come from no index."""
         dependencies = (*self.requirements, *self.extensions)

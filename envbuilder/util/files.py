@@ -25,6 +25,11 @@ def shipped_folder(name: str) -> Path:
     return package / name if (package / name).is_dir() else package.parent / name
 
 
+def is_real_folder(path: Path) -> bool:
+    """Return whether the path is a folder, and not a link to one."""
+    return path.is_dir() and not path.is_symlink()
+
+
 def local_path(url: str | None) -> Path | None:
     """Return the path of a `file:` URL. Undo `Path.as_uri`, and take `file:relative` too."""
     match = re.fullmatch(r"(?is)file:(//(?:localhost)?)?([^#]*)(?:#.*)?", url or "")

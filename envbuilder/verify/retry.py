@@ -29,7 +29,7 @@ def next_candidate(plan: Plan, report: Report, tried: list[Candidate]) -> Candid
     differs = _difference_needed(failures)
     if not differs:
         return None
-    gpus = [gpu for _, gpu in plan.inputs.gpus]
+    gpus = plan.gpus
     met_limit = any(map(shows_limit, failures))
     for candidate in plan.ranking.candidates:
         if candidate in tried or candidate.overruled:

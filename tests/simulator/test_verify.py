@@ -14,7 +14,7 @@ from envbuilder.machine.reading import Reading
 from envbuilder.plan.model import wanted_gpus
 from envbuilder.util.progress import Progress
 from envbuilder.verify.runner import ProbeJob
-from envbuilder.verify.verdict import run_verification
+from envbuilder.verify.verification import run_verification
 from tests.machine.system import NO_LIBRARY, T4
 from tests.simulator.machine import EXCLUSIVE, FREE, FULL, NEARLY_FULL, Card
 from tests.simulator.reports import detail, devices, problems

@@ -1,4 +1,4 @@
-"""Deciding what can be proven on this machine, proving it, and naming the result."""
+"""Deciding what can be proven on this machine, and proving it. `probe.verdict_of` names it."""
 
 import os
 from collections.abc import Iterator, Sequence
