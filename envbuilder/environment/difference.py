@@ -1,12 +1,13 @@
 """What must leave an environment so that it can be brought to a lock in place."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from envbuilder.environment import fingerprints
 from envbuilder.environment.guard import is_guarded
 from envbuilder.environment.record import Record, lock_to_json
-from envbuilder.environment.user_files import UserFiles
+from envbuilder.environment.user_files import UserFiles, files_in
 from envbuilder.install.installed import Distribution, read_distributions, site_folders
 from envbuilder.lockfile.model import Lock
 from envbuilder.util.containment import Root
@@ -47,6 +48,8 @@ def find_difference(
     same_python = recorded.get(fingerprints.PYTHON) == now[fingerprints.PYTHON]
     if not same_python or not is_guarded(prefix) or _has_edited_frame(prefix, user_files):
         return None
+    if _has_awkward_entry(prefix, user_files):
+        return None
     changed = fingerprints.changed(recorded, now)
     same_sources = bool(extensions) and extensions == record.fingerprints.extensions
     keeps_extensions = same_sources and not changed
@@ -67,6 +70,16 @@ def _has_edited_frame(prefix: Path, user_files: UserFiles) -> bool:
     return any(sites.isdisjoint(path.parents) for path in user_files.displaced)
 
 
+def _has_awkward_entry(prefix: Path, user_files: UserFiles) -> bool:
+    """Return whether the user has a folder that cannot be copied, or has linked a package away."""
+    entries = [prefix / path for path in (*user_files.kept, *user_files.displaced)]
+    if any(path.is_dir() for entry in entries for path in files_in(entry) if not path.is_symlink()):
+        return True
+    links = tuple(f"{entry}{os.sep}" for entry in entries if entry.is_symlink())
+    packages = read_distributions(prefix) if links else ()
+    return any(path.startswith(links) for package in packages for path in package.paths)
+
+
 def _outdated_conda_packages(packages: list[Distribution], lock: Lock) -> list[Distribution]:
     wanted = {package.key for package in lock.conda_packages}
     return [p for p in packages if p.kind == "conda" and p.key not in wanted]
@@ -80,7 +93,7 @@ def _outdated_wheels(
     had = {pin["name"]: pin for pin in (*record.lock["torch"], *record.lock["project"])}
     from_conda = {path for p in packages if p.kind == "conda" for path in p.paths}
     # A lock does not name an extension's own needs, nor a local folder that has no name.
-    has_unnamed = "" in had or bool(record.plan.get("extensions"))
+    keeps_unnamed = "" not in had and (keeps_extensions or not record.plan.get("extensions"))
     outdated = []
     for package in packages:
         if package.kind != "wheel" or str(package.listing) in from_conda:
@@ -89,7 +102,7 @@ def _outdated_wheels(
             is_local = local_path(pin.get("url")) is not None  # Any of its files may be new.
             stays = wanted.get(package.name) == pin and not is_local
         else:
-            stays = package.name not in wanted and (keeps_extensions or not has_unnamed)
+            stays = package.name not in wanted and keeps_unnamed
         if not stays:
             outdated.append(package)
     return outdated

@@ -51,7 +51,7 @@ class Handover:
                 self._root.move(old, new)
             except (FileExistsError, NotADirectoryError, OutsideError):  # A parent is in the way.
                 self._save(path)
-        elif not _is_same(old, new):
+        elif not is_same(old, new):
             self._save(path)
 
     def _save(self, path: Path) -> None:
@@ -62,7 +62,7 @@ def _is_listing(path: Path) -> bool:
     return path.suffix == ".dist-info" or path.parts[0] == "conda-meta"
 
 
-def _is_same(old: Path, new: Path) -> bool:
+def is_same(old: Path, new: Path) -> bool:
     """Return whether two files or links say the same, as those that a package generates do."""
     if old.is_symlink() or new.is_symlink():
         return old.is_symlink() and new.is_symlink() and old.readlink() == new.readlink()

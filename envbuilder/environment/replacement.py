@@ -11,7 +11,8 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from envbuilder.environment.handover import Handover
+from envbuilder.environment import fingerprints
+from envbuilder.environment.handover import Handover, is_same
 from envbuilder.environment.record import FOLDER, record_path
 from envbuilder.environment.user_files import files_in, find_user_files, links_in
 from envbuilder.install.installed import read_distributions
@@ -39,6 +40,7 @@ class Replacement(Transaction):
         self._prefix = prefix
         self._saving = self.work.path / "saving"
         self._shielded = self.work.path / "shielded"
+        self._is_this_runs = False
 
     def check(self) -> None:
         """Raise if the folder holds anything but an environment that envbuild made."""
@@ -73,12 +75,16 @@ class Replacement(Transaction):
         """
         if self.is_pending:
             self._remove_loose_files()
+            self._save_new_user_files()
             for path in self.paths():
                 self.root.remove(path)
             return
         entries = self.entries()
         links = self._shield_user_entries(entries)
-        self.begin([*_STANDARD.union(entries), *links], in_place=in_place)
+        # Where case is ignored, `Lib` exists if `lib` does, and must not be listed beside it.
+        absent = [name for name in _STANDARD if not os.path.lexists(self._prefix / name)]
+        self.begin([*entries, *absent, *links], in_place=in_place)
+        self._is_this_runs = True
         if in_place:  # The user's links come back afterwards, from the copy.
             for kept in (*map(Path, links), *find_user_files(self._prefix, entries).kept):
                 for link in list(links_in(self._prefix / kept)):
@@ -132,16 +138,28 @@ class Replacement(Transaction):
                 self.root.remove_if_empty(folder)
 
     def _save_new_user_files(self) -> None:
-        """Save what was written into the unfinished environment, and not by an installer."""
-        began = self.journal.stat().st_mtime_ns
-        # An installer that was cut short leaves scripts that no list names.
-        names = self.paths().keys() - {"bin", "Scripts", FOLDER}
-        names = {name for name in names if os.path.lexists(self._prefix / name)}
-        for kept in find_user_files(self._prefix, names).kept:
-            for path in list(files_in(self._prefix / kept)):
-                if path.lstat().st_mtime_ns > began:
-                    with contextlib.suppress(OSError):
-                        self._save(path, path.relative_to(self._prefix))
+        """Save the files that no package lists, and that would go with the unfinished build."""
+        names = {name for name in self.changed_paths() if name != FOLDER}
+        if self._is_this_runs:
+            # The installer that was just stopped has left scripts and modules that no list names.
+            unlisted = find_user_files(self._prefix, names - {"bin", "Scripts"}).kept
+        else:  # People may have worked in what a killed run left.
+            found = find_user_files(self._prefix, names)
+            frame = set(map(Path, fingerprints.of_frame(self._prefix)))
+            unlisted = [path for path in found.kept + found.displaced if path not in frame]
+        for top in unlisted:
+            for file in list(files_in(self._prefix / top)):
+                path = file.relative_to(self._prefix)
+                with contextlib.suppress(OSError):
+                    if not self._exists_elsewhere(file, self.previous / path):
+                        self._save(file, path)
+
+    @staticmethod
+    def _exists_elsewhere(file: Path, earlier: Path) -> bool:
+        """Return whether the file is a package's from the cache, or as it was before the change."""
+        if file.lstat().st_nlink > 1 or file.parent.suffix == ".dist-info":
+            return True
+        return os.path.lexists(earlier) and is_same(earlier, file)
 
     def _after_commit(self) -> None:
         """Take the user's files out of the old environment, and give the rest up."""

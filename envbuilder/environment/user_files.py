@@ -128,7 +128,7 @@ def links_in(path: Path) -> Iterator[Path]:
 
 
 def files_in(path: Path) -> Iterator[Path]:
-    """Yield the path if it is no folder, and otherwise the files and links below it."""
+    """Yield the files and links at or below the path, and the folders that cannot be read."""
     names = _names_in(str(path))
     if names is None and os.path.lexists(path):
         yield path

@@ -78,6 +78,13 @@ class Transaction:
             return dict(json.loads(self.journal.read_bytes())) if self.is_pending else {}
         return {}
 
+    def changed_paths(self) -> Iterator[str]:
+        """Yield the paths that hold something new, which undoing the change takes away."""
+        for path, existed in self.paths().items():
+            is_covered = not existed or os.path.lexists(self.previous / path)
+            if is_covered and os.path.lexists(self.root.folder / path):
+                yield path
+
     def before(self, path: str) -> Path:
         """Return where to read the path as it was last committed. This changes nothing."""
         is_kept = self.is_pending and os.path.lexists(self.previous / path)
@@ -93,11 +100,10 @@ class Transaction:
         self.work.discard()
 
     def _roll_back(self) -> None:
-        for path, existed in self.paths().items():
-            is_kept = os.path.lexists(self.previous / path)
-            if (is_kept or not existed) and os.path.lexists(self.root.folder / path):
-                self.root.move(path, self.work.path / f"discarded-{uuid.uuid4().hex}")
-            if is_kept:
+        for path in self.changed_paths():
+            self.root.move(path, self.work.path / f"discarded-{uuid.uuid4().hex}")
+        for path in self.paths():
+            if os.path.lexists(self.previous / path):
                 self.root.move(self.previous / path, path)
         self.root.remove(self.journal)
 

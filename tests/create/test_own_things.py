@@ -284,17 +284,21 @@ def test_a_wheel_neither_overwrites_the_users_files_nor_follows_their_links(shop
     assert (place / "data/sub").readlink() == (place / "share/sub").readlink() == outside.parent
 
 
-def test_what_is_written_into_a_killed_build_is_kept(shop):
+@pytest.mark.parametrize("in_place", [False, True])
+def test_what_is_written_into_a_killed_build_is_kept(shop, in_place):
     shop.create()
+    site = site_packages(shop).relative_to(shop.prefix)
     killed = Replacement(shop.prefix)
     killed.work.create()
-    killed.start(in_place=False)
-    os.utime(killed.journal, (1, 1))
-    write_text(shop.prefix / "var/results.csv", "mine")
+    killed.start(in_place=in_place)
+    names = ("var/results.csv", "bin/mine.sh", f"{site}/mine.pth")
+    for name in names:
+        os.utime(write_text(shop.prefix / name, "mine"), (0, 0))  # As `mv` leaves them.
 
     assert shop.verify().code == 0
 
-    assert (shop.prefix / "envbuild-saved/files/var/results.csv").read_text() == "mine"
+    saved = shop.prefix / "envbuild-saved/files"
+    assert snapshot(saved) == {saved / name: b"mine" for name in names}
 
 
 def test_a_module_without_its_source_is_the_users(shop):

@@ -104,3 +104,15 @@ def test_a_stored_lock_installs_with_no_plan_or_project(shop):
         assert installed(environment.prefix) == lock.versions()
 
     assert not environment.prefix.exists()  # It was not committed.
+
+
+def test_a_package_that_was_linked_to_another_disk_is_installed_again(shop):
+    shop.server.add(wheel("tqdm", "4.0"))
+    shop.create()
+    (package,) = shop.prefix.glob("lib/*/site-packages/pillow")
+    package.symlink_to(moved := package.rename(shop.folder / "scratch"))
+    shop.require("torchvision", "tqdm")
+
+    assert shop.create().code == 0
+
+    assert (package.is_symlink(), (moved / "__init__.py").exists()) == (False, True)

@@ -10,7 +10,7 @@ from envbuilder.machine.describe import Description
 from envbuilder.machine.reading import MISMATCH, Reading
 from envbuilder.plan.model import wanted_gpus
 from envbuilder.util.progress import Progress
-from envbuilder.verify import probe, verdict
+from envbuilder.verify import probe, verification
 from envbuilder.verify.report import Check, Report
 from envbuilder.verify.retry import next_candidate
 from envbuilder.verify.runner import ProbeJob
@@ -38,11 +38,13 @@ def verify(system, catalog, tmp_path, monkeypatch):
             failures = any(check.status == "failed" for check in checks)
             return Report("failed" if failures else "gpu-verified", checks, facts)
 
-        monkeypatch.setattr(verdict, "run_probe", run_probe)
-        monkeypatch.setattr(verdict, "check_integrity", lambda job, facts: [])
+        monkeypatch.setattr(verification, "run_probe", run_probe)
+        monkeypatch.setattr(verification, "check_integrity", lambda job, facts: [])
         here, job = system.detect(nvml), ProbeJob(Path("python"), modules=modules)
         wanted = wanted_gpus([here], "")
-        return verdict.run_verification(job, here, wanted, catalog, Progress(), described=False)
+        return verification.run_verification(
+            job, here, wanted, catalog, Progress(), described=False
+        )
 
     return run
 
