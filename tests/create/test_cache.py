@@ -87,4 +87,6 @@ def test_a_cache_in_use_is_left_alone(cache, using):
 def test_every_folder_that_the_source_makes_there_is_a_known_part():
     source = "".join(path.read_text("utf-8") for path in (ROOT / "envbuilder").rglob("*.py"))
 
-    assert set(re.findall(r"cache_dir / ['\"]([\w-]+)", source)) == {part.name for part in PARTS}
+    named = re.findall(r"(?:cache_dir / |cache\.\w+\()['\"]([\w-]+)['\"]", source)
+
+    assert set(named) == {part.name for part in PARTS}

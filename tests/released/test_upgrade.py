@@ -100,7 +100,7 @@ def exported(tmp_path_factory):
             export_commit(commit, source)
         except (OSError, subprocess.CalledProcessError):
             give_up(f"git has no commit {commit} here; `git fetch --unshallow` gets it")
-        code = "import envbuilder.commands.build as module; print(module.__file__)"
+        code = "import envbuilder.workflows.building as module; print(module.__file__)"
         tried = subprocess.run(
             [sys.executable, "-c", code], cwd=source, capture_output=True, text=True
         )
