@@ -120,7 +120,7 @@ class Builder:
         The user may be asked about the addresses in that lock.
         """
         folder, overrides = lock_folder(self._environment.prefix), plan.inputs.overrides
-        if self._fresh or not self._environment.record():
+        if self._fresh or self._session.request.locked is False or not self._environment.record():
             return None
         try:
             lock = read_lock(StoredLock(folder, read_manifest(folder)), plan.project)
