@@ -220,6 +220,7 @@ class Builder:
         packages = fingerprints.of_packages(prefix)
         record = Record(
             request=self._session.request,
+            installer=self._context.settings.installer,
             requested_in=Path.cwd(),
             plan={**plan_to_json(plan), "attempts": self._attempts},
             described=self._session.is_for_other_hardware,

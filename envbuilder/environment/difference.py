@@ -32,7 +32,7 @@ class Difference:
                     root.remove(file)
                     folders.add(file.parent.relative_to(prefix))
         for folder in sorted(folders, reverse=True):
-            root.remove(folder / "__pycache__")
+            root.discard(folder / "__pycache__")
             for emptied in (folder, *folder.parents):
                 root.remove_if_empty(emptied)
 
@@ -71,7 +71,10 @@ def _has_edited_frame(prefix: Path, user_files: UserFiles) -> bool:
 
 
 def _has_awkward_entry(prefix: Path, user_files: UserFiles) -> bool:
-    """Return whether the user has a folder that cannot be copied, or has linked a package away."""
+    """Return whether a folder is read-only or unreadable, or a package has been linked away."""
+    tops = {site.relative_to(prefix).parts[0] for site in site_folders(prefix)}
+    if not all(os.access(prefix / top, os.W_OK) for top in tops):
+        return True
     entries = [prefix / path for path in (*user_files.kept, *user_files.displaced)]
     if any(path.is_dir() for entry in entries for path in files_in(entry) if not path.is_symlink()):
         return True

@@ -132,7 +132,7 @@ class Environment:
         """Install and remove what differs from the lock, and leave the rest in place.
 
         Extensions are compiled for the `gpus`, and activation sets the `variables`. It is built
-        anew if `fresh`, or if its Python or its activation would have to change.
+        anew if `fresh`, or if its Python, its installer or its activation would have to change.
         """
         # These import the installers, which `verify` and `doctor` do without.
         from envbuilder.environment.backends import BACKENDS
@@ -143,7 +143,9 @@ class Environment:
         prefix, backend, variables = self.prefix, BACKENDS[lock.backend](tools), variables or {}
         record = None if fresh or self._replacement.is_pending else self.record()
         difference = None
-        if record and record.plan["variables"] == variables and backend.has_python(prefix, lock):
+        settings = variables, tools.settings.installer
+        has_same_settings = record and (record.plan["variables"], record.installer) == settings
+        if record and has_same_settings and backend.has_python(prefix, lock):
             extensions = fingerprints.of_extensions(lock, gpus)
             difference = find_difference(prefix, record, self.user_files(), lock, extensions)
 

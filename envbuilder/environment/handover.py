@@ -48,14 +48,14 @@ class Handover:
                 self._carry_over(path / entry.name)
         elif not os.path.lexists(new):
             try:
-                self._root.move(old, new)
+                self._root.move(old, new, force=True)
             except (FileExistsError, NotADirectoryError, OutsideError):  # A parent is in the way.
                 self._save(path)
         elif not is_same(old, new):
             self._save(path)
 
     def _save(self, path: Path) -> None:
-        self._root.move(self._old / path, self._saved / "files" / path)
+        self._root.move(self._old / path, self._saved / "files" / path, force=True)
 
 
 def _is_listing(path: Path) -> bool:

@@ -79,6 +79,7 @@ class Record:
     report: ReportDocument
     verified_at: str = ""
     fingerprints: Fingerprints = field(default_factory=Fingerprints)
+    installer: str = "uv"
     request: Request | None = None
     """What was asked for, without credentials. envbuild 0.1.0 did not record it."""
     requested_in: Path | None = None

@@ -112,13 +112,16 @@ class Root:
         link.symlink_to(target)
         return link
 
-    def move(self, source: Path | str, target: Path | str) -> Path:
-        """Rename a file, a link or a folder in one step, making the target's parents."""
+    def move(self, source: Path | str, target: Path | str, *, force: bool = False) -> Path:
+        """Rename a file, a link or a folder in one step, making the target's parents.
+
+        With `force`, a read-only folder is moved too, although that writes its `..`.
+        """
         source, target = self._checked(source), self._checked(target)
         target.parent.mkdir(parents=True, exist_ok=True)
-        if os.access(source, os.W_OK) or source.is_symlink() or not source.is_dir():
+        if not force or source.is_symlink() or not source.is_dir() or os.access(source, os.W_OK):
             return source.replace(target)
-        mode = source.stat().st_mode  # Moving a folder writes its `..`.
+        mode = source.stat().st_mode
         source.chmod(mode | stat.S_IWUSR)
         source.replace(target).chmod(mode)
         return target
