@@ -22,6 +22,7 @@ from envbuilder.util.work_folder import WorkFolder
 
 LOCK = ".envbuild-lock"
 WORK = ".envbuild-work"
+_LOCK_TRIES = 20
 _PATIENCE_SECONDS = 1  # Enough for a `verify` that is only noting its verdict.
 
 
@@ -149,8 +150,7 @@ def exclusive(folder: Path, elsewhere: str = "-o") -> Iterator[None]:
             if not path.exists():
                 stack.callback(Root(path).remove_if_empty)
         try:
-            root.make_folder()
-            stack.enter_context(root.file_lock(LOCK, _PATIENCE_SECONDS))
+            stack.enter_context(_take_lock(root))
         except TimeoutError:
             raise InstallError(
                 f"Another envbuild is working on {folder}.", "Run this again when it is done."
@@ -166,3 +166,18 @@ def exclusive(folder: Path, elsewhere: str = "-o") -> Iterator[None]:
             # While it is held: afterwards it may be another's. Windows removes it on release.
             with interrupts.deferred():
                 root.discard(LOCK)
+
+
+@contextlib.contextmanager
+def _take_lock(root: Root) -> Iterator[None]:
+    """Make the folder and lock it. A run that is just leaving may remove it between the two."""
+    with contextlib.ExitStack() as stack:
+        for tries_left in reversed(range(_LOCK_TRIES)):
+            try:
+                root.make_folder()
+                stack.enter_context(root.file_lock(LOCK, _PATIENCE_SECONDS))
+                break
+            except (FileNotFoundError, FileExistsError):
+                if not tries_left:
+                    raise
+        yield
