@@ -18,6 +18,7 @@ from envbuilder.tools.protocols import InstallOptions
 from envbuilder.tools.toolbox import Toolbox
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
+from envbuilder.util.hints import as_install_errors
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,9 @@ def repair(
         return Repair(treatment.prefix, after, _is_cured(before, after, treatment), activation)
     seen = treatment.environment
     environment = Environment(seen.prefix, seen.python)
+    folders = [seen.site_packages, seen.scripts]
     try:
-        with environment.repairing([seen.site_packages, seen.scripts]) as transaction:
+        with as_install_errors(), environment.repairing(folders) as transaction:
             _change_packages(context, treatment)
             after = examine(context, environment, description, time_limit)
             cured = _is_cured(before, after, treatment)
