@@ -153,7 +153,8 @@ class Environment:
         self._replacement.start(in_place=not is_new)
         if difference:
             difference.remove_from(prefix)
-        present = backend.prepare(prefix, lock, is_new=is_new)
+        with self._replacement.writing_unlisted():
+            present = backend.prepare(prefix, lock, is_new=is_new)
         install_packages(lock.without(present), backend.python(prefix), prefix, tools, gpus)
         write_constraints(prefix, lock, tools.catalog)
         if is_new:

@@ -41,6 +41,7 @@ class Replacement(Transaction):
         self._saving = self.work.path / "saving"
         self._shielded = self.work.path / "shielded"
         self._is_this_runs = False
+        self._has_unlisted_package_files = False
 
     def check(self) -> None:
         """Raise if the folder holds anything but an environment that envbuild made."""
@@ -110,6 +111,16 @@ class Replacement(Transaction):
                     pending += path.iterdir()
         return links
 
+    @contextlib.contextmanager
+    def writing_unlisted(self) -> Iterator[None]:
+        """Bracket a step that lists its files only at its end, as conda does.
+
+        If it fails, what it has left cannot be told from a user's file, and is not saved as one.
+        """
+        self._has_unlisted_package_files = True
+        yield
+        self._has_unlisted_package_files = False
+
     @property
     def has_earlier_environment(self) -> bool:
         return (self.previous / FOLDER).is_dir()
@@ -139,6 +150,8 @@ class Replacement(Transaction):
 
     def _save_new_user_files(self) -> None:
         """Save the files that no package lists, and that would go with the unfinished build."""
+        if self._has_unlisted_package_files:
+            return
         names = {name for name in self.changed_paths() if name != FOLDER}
         if self._is_this_runs:
             # The installer that was just stopped has left scripts and modules that no list names.
