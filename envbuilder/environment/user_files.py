@@ -17,7 +17,8 @@ from envbuilder.util.errors import InputError
 
 # The tools go on writing to these.
 _BOOKKEEPING = (
-    *(".lock", "conda-meta/history", "conda-meta/created_at", f"{FOLDER}/record.json"),
+    *(".lock", f"{FOLDER}/record.json"),
+    *(f"conda-meta/{name}" for name in ("history", "created_at", "conda-meta.lock")),
     *(f"{FOLDER}/lock/{name}" for name in (NAME, *FILES)),
 )
 
