@@ -111,10 +111,10 @@ def test_every_check_can_fail(yolov5):
         import torchvision
         from unittest.mock import patch
 
-        def attempt(name, target, wrong):
+        def attempt(check_id, target, wrong):
             with patch(target, wrong):
                 try:
-                    p["device_checks"]("cpu")[name]()
+                    p["device_checks"]("cpu")[check_id]()
                 except p["CheckError"] as error:
                     print(error)
 
@@ -124,14 +124,14 @@ def test_every_check_can_fail(yolov5):
         def weak_gradient(x, w, **options):
             return conv(x, w * 0.5 + w.detach() * 0.5, **options)
 
-        convolution = "convolution float32", "torch.nn.functional.conv2d"
+        convolution = "float32", "torch.nn.functional.conv2d"
         attempt(*convolution, spoiled(lambda x, w, **k: conv(x, w, **k) * 1.02))
         attempt(*convolution, spoiled(lambda x, w, **k: conv(x, w, **k) * float("nan")))
         attempt(*convolution, spoiled(weak_gradient))
-        attempt("matrix product", "torch.addmm", lambda *a: addmm(*a).flip(0))
+        attempt("product", "torch.addmm", lambda *a: addmm(*a).flip(0))
         attempt("FFT", "torch.fft.rfft", lambda x: rfft(x).conj_physical())
-        attempt("torchvision NMS", "torchvision.ops.nms", lambda *a: torch.tensor([0, 2]))
-        attempt("NumPy round trip", "torch.from_numpy", lambda a: torch.zeros(6))
+        attempt("nms", "torchvision.ops.nms", lambda *a: torch.tensor([0, 2]))
+        attempt("numpy", "torch.from_numpy", lambda a: torch.zeros(6))
         attempt("DataLoader", "torch.cat", lambda batches: batches[0])
         """,
     )

@@ -153,4 +153,4 @@ def test_the_tests_for_hardware_pass_on_a_card_and_never_skip(
 
     run = subprocess.run(pytest_gpu, env=env, cwd=ROOT, capture_output=True, text=True)
 
-    assert run.stdout.splitlines()[-1].startswith(outcome), run.stdout
+    assert f"{outcome} in " in run.stdout.splitlines()[-1], run.stdout
