@@ -168,16 +168,12 @@ def exclusive(folder: Path, elsewhere: str = "-o") -> Iterator[None]:
                 root.discard(LOCK)
 
 
-@contextlib.contextmanager
-def _take_lock(root: Root) -> Iterator[None]:
+def _take_lock(root: Root, tries: int = _LOCK_TRIES) -> contextlib.AbstractContextManager[object]:
     """Make the folder and lock it. A run that is just leaving may remove it between the two."""
-    with contextlib.ExitStack() as stack:
-        for tries_left in reversed(range(_LOCK_TRIES)):
-            try:
-                root.make_folder()
-                stack.enter_context(root.file_lock(LOCK, _PATIENCE_SECONDS))
-                break
-            except (FileNotFoundError, FileExistsError):
-                if not tries_left:
-                    raise
-        yield
+    try:
+        root.make_folder()
+        return root.file_lock(LOCK, _PATIENCE_SECONDS).acquire()
+    except (FileNotFoundError, FileExistsError):
+        if tries == 1:
+            raise
+        return _take_lock(root, tries - 1)
