@@ -23,7 +23,8 @@ from envbuilder.commands.session import prepare
 from envbuilder.config.request import Request
 from envbuilder.tools.pip import venv_python
 from envbuilder.tools.pythons import Pythons
-from envbuilder.util.files import remove, shipped_folder
+from envbuilder.util.containment import Root
+from envbuilder.util.files import shipped_folder
 from envbuilder.util.process import clean_environment
 from envbuilder.util.progress import Progress
 from envbuilder.verify.runner import ProbeJob
@@ -107,7 +108,7 @@ class Bench:
 
     def empty(self):
         for path in self.folder.iterdir():
-            remove(path)
+            Root(self.folder).remove(path)
 
     def round(self):
         self.time("cold", self.create, "first")
@@ -142,7 +143,7 @@ class Bench:
             return f"{tool} {seconds(other)}", f"{median[case] / median[other]:.2f}"
 
         rows = [
-            ("Case", "envbuild", "By hand", "Ratio", "WheelPlatform"),
+            ("Case", "envbuild", "By hand", "Ratio", "Target"),
             ("---",) * 5,
             ("Empty cache", seconds("cold"), *against("cold", "uv"), "1.0"),
             ("", "", *against("cold", "pip"), "0.35"),

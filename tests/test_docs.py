@@ -22,3 +22,7 @@ def test_every_link_between_pages_leads_somewhere():
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
                 slugs = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
                 assert anchor in slugs, f"{page.name}: {path}#{anchor}"
+
+
+def test_the_benchmark_behind_the_speed_page_still_imports():
+    assert callable(runpy.run_path(str(ROOT / "benchmarks/speed.py"))["main"])
