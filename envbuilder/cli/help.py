@@ -3,10 +3,12 @@
 import click
 
 _SECTIONS = {
-    "The project": "file extra group with extension install-project clone ref",
+    "The project": (
+        "file extra group with override without extension cuda-toolkit install-project clone ref"
+    ),
     "Another machine": "gpu driver platform glibc instance machine target",
     "The choice": "torch variant python as-of relax force backend installer lock locked",
-    "Indexes": "torch-index index-url conda-channel offline",
+    "Indexes": "torch-index index-url conda-channel wheel-index publisher-mirror offline",
     "General": "json verbose quiet yes help",
 }
 _TITLES = {f"--{flag}": title for title, flags in _SECTIONS.items() for flag in flags.split()}

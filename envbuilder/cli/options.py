@@ -104,7 +104,17 @@ project = _group(
     click.option("--extra", multiple=True, metavar="NAME", help="An extra of the project."),
     click.option("--group", multiple=True, metavar="NAME", help="A dependency group."),
     click.option("--with", "packages", multiple=True, metavar="PACKAGE", help="One more package."),
+    click.option(
+        "--override",
+        multiple=True,
+        metavar="REQUIREMENT",
+        help="Use this, whatever the project or its packages ask for.",
+    ),
+    click.option("--without", multiple=True, metavar="NAME", help="Leave this package out."),
     click.option("--extension", multiple=True, metavar="NAME", help="Build this after torch."),
+    click.option(
+        "--cuda-toolkit", is_flag=True, help="Supply nvcc on activation, for code that compiles."
+    ),
     click.option(
         "--install-project/--no-install-project",
         default=None,
@@ -130,6 +140,8 @@ project = _group(
     click.option("--installer", type=click.Choice(["uv", "pip"]), help="Default: uv."),
     indexes,
     click.option("--conda-channel", metavar="URL", help="A mirror of conda-forge."),
+    click.option("--wheel-index", metavar="URL|NAME", help="A third party's extension wheels."),
+    click.option("--publisher-mirror", metavar="URL", help="A mirror of extensions' own wheels."),
 )
 
 

@@ -22,7 +22,10 @@ class Request:
     group: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
     """`--with`."""
+    override: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()
     extension: tuple[str, ...] = ()
+    cuda_toolkit: bool = False
     install_project: bool | None = None
     clone: bool = False
     ref: str | None = None
@@ -50,6 +53,8 @@ class Request:
     torch_index: str | None = None
     index_url: str | None = None
     conda_channel: str | None = None
+    wheel_index: str | None = None
+    publisher_mirror: str | None = None
     offline: bool | None = None
 
     def __post_init__(self) -> None:
@@ -98,7 +103,10 @@ class Options(MachineOptions, total=False):
     extra: str | Sequence[str]
     group: str | Sequence[str]
     packages: str | Sequence[str]
+    override: str | Sequence[str]
+    without: str | Sequence[str]
     extension: str | Sequence[str]
+    cuda_toolkit: bool
     install_project: bool
     clone: bool
     ref: str
@@ -113,6 +121,8 @@ class Options(MachineOptions, total=False):
     torch_index: str
     index_url: str
     conda_channel: str
+    wheel_index: str
+    publisher_mirror: str
     offline: bool
     lock: PathLike
     locked: bool
