@@ -15,12 +15,13 @@ from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
 
 OUTPUT = "requirements.txt"
+OVERRIDES, EXCLUDED = "overrides.in", "excluded.in"
 ARGUMENTS = ("requirements.in", "--annotation-style=line", "--no-header")
 
 
 @contextmanager
 def spec_folder(spec: Spec, preferred: tuple[str, ...]) -> Iterator[Path]:
-    """Yield a private folder with the files that `ARGUMENTS` names.
+    """Yield a private folder with the files that the constants above name.
 
     Both tools keep the pins of an existing output file wherever they can.
     """
@@ -34,14 +35,20 @@ def spec_folder(spec: Spec, preferred: tuple[str, ...]) -> Iterator[Path]:
         ):
             text = start + render("spec/requirements.in", requirements=lines)
             root.write_text(f"{file}.in", text)
-        root.write_text(OUTPUT, render("spec/requirements.in", requirements=preferred))
+        for file, lines in (
+            (OVERRIDES, spec.overrides),
+            (EXCLUDED, tuple(sorted(spec.excluded))),
+            (OUTPUT, preferred),
+        ):
+            root.write_text(file, render("spec/requirements.in", requirements=lines))
         yield root.folder
 
 
 def parse_pins(output: str, spec: Spec) -> list[Pin]:
     """Return the pins in a compiled requirements file."""
     # Resolvers mask the credentials in a URL, and the installer needs them.
-    given = [re.split(r"@ (?=[\w+]+://)", line)[-1] for line in spec.requirements if "://" in line]
+    asked = (*spec.requirements, *spec.overrides)
+    given = [re.split(r"@ (?=[\w+]+://)", line)[-1] for line in asked if "://" in line]
     pins = []
     for line in output.splitlines():
         text, _, via = re.sub(r"\s+# via", "\0", line).partition("\0")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from typing import Protocol
@@ -25,6 +25,20 @@ class Spec:
     as_of: date | None = None
     later: Mapping[str, date] = field(default_factory=dict)
     """Packages that may be as new as another date than `as_of`."""
+    overrides: tuple[str, ...] = ()
+    """Each replaces every requirement on its package, whoever states it. Constraints still hold."""
+    excluded: frozenset[str] = frozenset()
+    """The packages to leave out, whoever requires them."""
+
+    def alone(self, requirements: Iterable[str]) -> "Spec":
+        """Return the spec for just these requirements, with nothing that could change them."""
+        return replace(
+            self,
+            requirements=tuple(requirements),
+            constraints=(),
+            overrides=(),
+            excluded=frozenset(),
+        )
 
 
 class ConflictError(Exception):

@@ -105,7 +105,7 @@ class UvResolver:
 
     def add_hashes(self, pins: Sequence[Pin], spec: Spec) -> list[Pin]:
         """Take the files from a pylock, since `--generate-hashes` lists every platform's."""
-        exact = replace(spec, requirements=tuple(pin.line() for pin in pins), constraints=())
+        exact = spec.alone(pin.line() for pin in pins)
         pylock = self._compile(exact, "--no-deps", "--format=pylock.toml")
         try:
             packages = _read_pylock(pylock)
@@ -124,13 +124,12 @@ class UvResolver:
         `--refresh-package` needs the folder's name and the network. `--upgrade` needs neither.
         """
         folders = set()
-        for line in set(spec.requirements) - self._refreshed:
+        for line in {*spec.requirements, *spec.overrides} - self._refreshed:
             path = local_path(line.rpartition("@ ")[2])
             if path and path.is_dir():
                 folders.add(line)
         if folders:
-            alone = replace(spec, requirements=tuple(sorted(folders)), constraints=())
-            self._compile(alone, "--no-deps", "--upgrade", *dates)
+            self._compile(spec.alone(sorted(folders)), "--no-deps", "--upgrade", *dates)
             self._refreshed |= folders
 
     def _watch(self, line: str) -> None:
@@ -146,6 +145,10 @@ class UvResolver:
             f"--python-platform={_platform(target)}",
             f"--python={interpreter or sys.executable}",
         ]
+        if spec.overrides:
+            arguments.append(f"--overrides={compile_files.OVERRIDES}")
+        if spec.excluded:
+            arguments.append(f"--excludes={compile_files.EXCLUDED}")
         # Left to itself, uv assumes a macOS too old for a current torch.
         macos = {"MACOSX_DEPLOYMENT_TARGET": target.os_version} if target.platform == MACOS else {}
         log = {"RUST_LOG": "uv_distribution::source=debug"} if self._on_build else {}
