@@ -103,7 +103,8 @@ class Builder:
         if plan.lock and not settings.offline:
             TorchIndex(plan, wheel_platform(plan), settings).check_reachable()
         warnings = tuple(preflight.check_system(plan, lock))
-        Toolchain.of(lock, plan.gpus, self._context.catalog).check(prefix)
+        names = [extension.pin.name for extension in lock.extensions]
+        Toolchain(lock.build, plan.gpus, self._tools).check(names, prefix, cuda=True)
         python = BACKENDS[lock.backend](self._tools).base_python(lock)
         preflight.check_space(
             plan,

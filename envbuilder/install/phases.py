@@ -101,7 +101,8 @@ class _Phases:
         names = [extension.pin.name for extension in lock.extensions]
         held = [f"{name}=={p.version}" for name, p in _wheels(prefix).items() if name not in names]
         self._files.write_text("held.txt", render("spec/requirements.in", requirements=held))
-        variables = Toolchain.of(lock, gpus, tools.catalog).build_variables(prefix, self._files)
+        toolchain = Toolchain(lock.build, gpus, tools)
+        variables = toolchain.build_variables(names, prefix, self._files, cuda=True)
         options = replace(
             self._options(EXTENSIONS),
             constraints_file="held.txt",

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import LINUX, LINUX_ARM, Build, dotted
 from envbuilder.gpucode import Capability
-from envbuilder.lockfile.model import Lock
 from envbuilder.machine.model import Gpu
 from envbuilder.plan import rules
 from envbuilder.plan.model import Plan
+from envbuilder.tools.toolbox import Toolbox
 from envbuilder.util import process
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
@@ -25,45 +24,52 @@ _CONDA_TARGETS = {LINUX: "x86_64-linux", LINUX_ARM: "sbsa-linux"}
 
 def conda_tools(plan: Plan) -> list[str]:
     """Return the conda specs of the compilers that the plan's extensions need."""
-    names = [dependency.name for dependency in plan.extensions]
-    gpus = plan.gpus
-    return Toolchain(names, plan.build, gpus, plan.inputs.catalog, in_conda=True).conda_specs()
+    return _conda_specs(plan.build) if plan.extensions and plan.gpus else []
+
+
+def _conda_specs(build: Build) -> list[str]:
+    """Return the specs of nvcc, which brings a C++ compiler that it accepts, and of headers."""
+    if build.accelerator != "cuda" or build.toolkit[0] < _FIRST_CONDA_NVCC:
+        return []
+    return [f"cuda-version {dotted(build.toolkit)}.*", "cuda-nvcc", "cuda-cudart-dev", "cuda-cccl"]
 
 
 @dataclass(frozen=True)
 class Toolchain:
-    """What compiles these extensions against this build of torch, for these GPUs."""
+    """What compiles extensions against this build of torch, for these GPUs."""
 
-    extensions: Sequence[str]
     build: Build
     gpus: Sequence[Gpu]
-    catalog: Catalog
-    in_conda: bool
-
-    @classmethod
-    def of(cls, lock: Lock, gpus: Sequence[Gpu], catalog: Catalog) -> "Toolchain":
-        names = [extension.pin.name for extension in lock.extensions]
-        return cls(names, lock.build, gpus, catalog, in_conda=lock.conda is not None)
+    tools: Toolbox
 
     @property
-    def _needs_nvcc(self) -> bool:
-        return bool(self.extensions and self.gpus) and self.build.accelerator == "cuda"
+    def targets(self) -> tuple[str, ...]:
+        """Return the GPU targets that an extension is compiled for. Nothing is run or fetched."""
+        if self.build.accelerator == "rocm":
+            return tuple(sorted({gpu.gfx for gpu in self.gpus if gpu.gfx}))
+        return tuple(map(str, self._capabilities(self.build.toolkit))) if self._for_cuda else ()
 
-    def conda_specs(self) -> list[str]:
-        """Return the specs of nvcc, which brings a C++ compiler that it accepts, and of headers."""
-        if not self._needs_nvcc or self.build.toolkit[0] < _FIRST_CONDA_NVCC:
-            return []
-        version = f"cuda-version {dotted(self.build.toolkit)}.*"
-        return [version, "cuda-nvcc", "cuda-cudart-dev", "cuda-cccl"]
+    def check(self, names: Sequence[str], prefix: Path, *, cuda: bool) -> None:
+        """Raise if the named packages cannot be compiled. `cuda` says that they have CUDA files."""
+        self._variables(names, prefix, cuda=cuda)
 
-    def check(self, prefix: Path) -> dict[str, str]:
-        """Raise if the extensions cannot be compiled. Return the variables that aim the build."""
-        if not self.extensions:
+    def activation_variables(self, prefix: Path) -> dict[str, str]:
+        """Return the variables with which code compiles at run time."""
+        variables = self._variables(["CUDA code at run time"], prefix, cuda=True)
+        return {name: value for name, value in variables.items() if name != "PATH"}
+
+    @property
+    def _for_cuda(self) -> bool:
+        return bool(self.gpus) and self.build.accelerator == "cuda"
+
+    def _variables(self, extensions: Sequence[str], prefix: Path, *, cuda: bool) -> dict[str, str]:
+        if not extensions:
             return {}
-        names = " and ".join(self.extensions)
+        names = " and ".join(extensions)
         folders = [prefix / "bin", prefix / "Scripts"]
         variables = {"PATH": os.pathsep.join([*map(str, folders), os.environ.get("PATH", "")])}
-        from_conda = self.in_conda and bool(self.conda_specs())
+        in_conda = self.tools.settings.backend == "conda" or (prefix / "conda-meta").is_dir()
+        from_conda = in_conda and cuda and self._for_cuda and bool(_conda_specs(self.build))
         compiler = os.environ.get("CXX") or ("cl" if sys.platform == "win32" else "c++")
         if (not from_conda or sys.platform == "win32") and not shutil.which(compiler.split()[0]):
             raise InstallError(
@@ -71,26 +77,30 @@ class Toolchain:
                 "Install one (`sudo apt-get install g++`, `sudo dnf install gcc-c++`), or set CXX.",
             )
         if self.build.accelerator == "rocm":
-            variables["PYTORCH_ROCM_ARCH"] = ";".join(sorted({g.gfx for g in self.gpus if g.gfx}))
-        if not self._needs_nvcc:
+            variables["PYTORCH_ROCM_ARCH"] = ";".join(self.targets)
+        if not (cuda and self._for_cuda):
             return variables
         if from_conda:
             variables |= {"CUDA_HOME": str(prefix), **self._conda_compilers(prefix)}
-            cuda = self.build.toolkit
+            version = self.build.toolkit
         else:
-            home, cuda = self._find_nvcc(names)
+            home, version = self._find_nvcc(names)
             variables["CUDA_HOME"] = str(home)
-        targets = ";".join(map(str, self._capabilities(cuda)))
+        targets = ";".join(map(str, self._capabilities(version)))
         # Most set-up scripts build for the CPU alone where they see no GPU, unless forced.
         return variables | {"TORCH_CUDA_ARCH_LIST": targets, "FORCE_CUDA": "1"}
 
-    def build_variables(self, prefix: Path, scratch: Root) -> dict[str, str]:
+    def build_variables(
+        self, names: Sequence[str], prefix: Path, scratch: Root, *, cuda: bool
+    ) -> dict[str, str]:
         """Add the headers and libraries of torch's own wheels, which a toolkit may lack."""
-        variables = self.check(prefix)
-        if not self._needs_nvcc or sys.platform == "win32":
+        variables = self._variables(names, prefix, cuda=cuda)
+        if not (cuda and self._for_cuda) or sys.platform == "win32":
             return variables
         includes = []
-        for number, wheel in enumerate(sorted(prefix.glob("lib/python3.*/site-packages/nvidia/*"))):
+        for number, wheel in enumerate(
+            sorted(prefix.glob("lib/python3.*/site-packages/nvidia/*/"))
+        ):
             # A flag cannot hold a prefix with spaces.
             link = scratch.symlink(f"include{number}", wheel / "include")
             # After the toolkit's own, so that nvcc sees the runtime headers of its own version.
@@ -144,7 +154,7 @@ class Toolchain:
 
     def _capabilities(self, nvcc: tuple[int, ...]) -> list[Capability]:
         """Return each GPU's own or, for a GPU newer than the tools, the one that torch runs."""
-        catalog, build, chosen = self.catalog, self.build, set()
+        catalog, build, chosen = self.tools.catalog, self.build, set()
         for gpu in self.gpus:
             if not gpu.capability:
                 continue
