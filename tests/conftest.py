@@ -16,7 +16,10 @@ _FOREIGN = ("ENVBUILD_", "PIP_", "UV_", "CONDA", "VIRTUAL_ENV", "CUDA_", "PYTHON
 
 @pytest.fixture(autouse=True)
 def isolated(request, monkeypatch, tmp_path_factory):
-    """No test sees the developer's settings, and only the marked ones reach a real index."""
+    """No test sees the developer's settings, and only the marked ones reach a real index.
+
+    None at all reaches a publisher of extensions.
+    """
     if any(map(request.node.get_closest_marker, ("e2e", "gpu", "images"))):
         for name in ("VIRTUAL_ENV", "UV_PYTHON"):  # nox's, which would draw uv's installs there.
             monkeypatch.delenv(name, raising=False)
@@ -35,6 +38,7 @@ def isolated(request, monkeypatch, tmp_path_factory):
         "ENVBUILD_TORCH_INDEX": closed,
         "ENVBUILD_INDEX_URL": f"{closed}/simple",
         "ENVBUILD_CONDA_CHANNEL": f"{closed}/conda-forge",
+        "ENVBUILD_PUBLISHER_MIRROR": closed,
         "PIP_CONFIG_FILE": os.devnull,
         "UV_NO_CONFIG": "1",
         "UV_PYTHON_DOWNLOADS": "never",
@@ -50,6 +54,7 @@ def real_settings(tmp_path_factory):
     folder = tmp_path_factory.mktemp("real")
     yield {
         "ENVBUILD_TORCH_INDEX": "pypi",
+        "ENVBUILD_PUBLISHER_MIRROR": closed_port_url(),
         "ENVBUILD_CACHE_DIR": str(folder / "cache"),
         "ENVBUILD_DATA_DIR": str(folder / "data"),
     }
