@@ -12,6 +12,7 @@ from envbuilder.lockfile.relaxed import relaxed_pins
 from envbuilder.plan.model import Plan
 from envbuilder.project.adapt import for_build
 from envbuilder.resolve.routing import RoutingResolver, with_routed_extensions
+from envbuilder.resolve.source_builds import FixingResolver
 from envbuilder.tools.protocols import Resolver
 from envbuilder.tools.toolbox import Toolbox
 
@@ -48,11 +49,15 @@ class Locker:
         session, overrides = self._session, plan.inputs.overrides
         project = session.dated(session.inputs, overrides.as_of).project
         digest = inputs_digest(project)
+        fixes = self.tools.build_fixes()
         resolver = RoutingResolver(resolver, self.tools.settings, preferences.pins)
+        resolver = FixingResolver(resolver, fixes)
         with session.consent.hiding():
             plan, lock = BACKENDS[overrides.backend](self.tools).resolve(
                 plan, resolver, preferences
             )
         if overrides.relax:
             lock = replace(lock, relaxed=relaxed_pins(for_build(project, plan.build), lock))
-        return plan, replace(lock, inputs=digest)
+        built = {pin.name for pin in lock.pins if pin.url or not pin.has_wheel}
+        needs = {name: needs for name, needs in fixes.needs.items() if name in built}
+        return plan, replace(lock, inputs=digest, build_needs=needs)

@@ -9,6 +9,7 @@ from typing import Literal
 
 from envbuilder.lockfile.model import Lock
 from envbuilder.plan.model import Plan
+from envbuilder.tools.system_packages import install_command
 from envbuilder.util.errors import InstallError
 from envbuilder.util.files import read_toml
 
@@ -36,12 +37,12 @@ def check_system(plan: Plan, lock: Lock) -> Iterator[str]:
             f"{' and '.join(users)} cannot load without {', '.join(n['file'] for n in libraries)}."
         )
         if not plan.inputs.overrides.force:
-            raise InstallError(message, f"Run `{_install_command(libraries)}`, then this again.")
+            raise InstallError(message, f"Run `{install_command(libraries)}`, then this again.")
         yield message
     for need in system_needs(lock, "program"):
         users = sorted(names & set(need["packages"]))
         if need["file"] not in from_conda and not shutil.which(need["file"]):
-            yield f"{users[0]} runs {need['file']}, which is missing: `{_install_command([need])}`."
+            yield f"{users[0]} runs {need['file']}, which is missing: `{install_command([need])}`."
 
 
 def _loads(library: str) -> bool:
@@ -50,12 +51,6 @@ def _loads(library: str) -> bool:
     except OSError:
         return False
     return True
-
-
-def _install_command(needs: list[dict[str, str]]) -> str:
-    program = next(filter(shutil.which, ("apt-get", "dnf", "yum")), "apt-get")
-    key = "apt" if program == "apt-get" else "dnf"
-    return f"sudo {program} install {' '.join(need[key] for need in needs)}"
 
 
 def check_space(

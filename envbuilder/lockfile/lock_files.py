@@ -118,6 +118,7 @@ def manifest_of(lock: Lock) -> Manifest:
         torch_pages=lock.torch_pages,
         conda_specs=lock.conda.specs if lock.conda else (),
         relaxed=lock.relaxed,
+        build_needs=lock.build_needs,
     )
 
 
@@ -154,6 +155,7 @@ def read_lock(stored: StoredLock, project: Project) -> Lock:
         torch_pages=manifest.torch_pages,
         conda=conda,
         relaxed=manifest.relaxed,
+        build_needs=manifest.build_needs,
     )
 
 

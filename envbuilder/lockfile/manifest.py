@@ -13,14 +13,14 @@ import msgspec
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import WINDOWS, Build
 from envbuilder.catalog.store import build_row, parse_build
-from envbuilder.lockfile.model import RelaxedPin
+from envbuilder.lockfile.model import BuildNeeds, RelaxedPin
 from envbuilder.lockfile.targets import target_name
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.plan import rules
 from envbuilder.plan.model import Backend
 from envbuilder.util.errors import InputError
 from envbuilder.util.files import check_format, read_json
-from envbuilder.util.schema import matching
+from envbuilder.util.schema import VariableName, matching
 
 FORMAT = 1
 NAME = "manifest.json"
@@ -43,6 +43,7 @@ class Manifest:
     """The packages that come from PyTorch's index."""
     conda_specs: tuple[str, ...] = ()
     relaxed: tuple[RelaxedPin, ...] = ()
+    build_needs: Mapping[str, BuildNeeds] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -58,6 +59,7 @@ def digest(text: str) -> str:
 def manifest_text(manifest: Manifest, catalog: Catalog) -> str:
     build = manifest.build
     relaxed = [{"name": p.name, "from": p.asked, "to": p.locked} for p in manifest.relaxed]
+    build_needs = msgspec.to_builtins(dict(sorted(manifest.build_needs.items())))
     document = {
         "schema": FORMAT,
         "inputs": manifest.inputs,
@@ -79,6 +81,7 @@ def manifest_text(manifest: Manifest, catalog: Catalog) -> str:
         },
         "conda_specs": list(manifest.conda_specs),
         **({"relaxed": relaxed} if relaxed else {}),
+        **({"build_needs": build_needs} if build_needs else {}),
         "files": dict(sorted(manifest.files.items())),
         # Lets an envbuild whose catalog lacks this build judge it all the same.
         "build": {**build_row(build), "sources": ""},
@@ -100,6 +103,12 @@ class _Relaxed(msgspec.Struct, rename={"asked": "from", "locked": "to"}):
     locked: Annotated[str, matching(r"(?a:[\w.+!-]+)")]
 
 
+class _BuildNeeds(msgspec.Struct):
+    requires: tuple[Annotated[str, matching(r"(?a:\w[\w.<>=!~*,-]*)")], ...] = ()
+    """Names and versions. A URL would fetch code from a host that the user was not told of."""
+    variables: dict[VariableName, Annotated[str, matching(r"[ -~]*")]] = {}
+
+
 class _Document(msgspec.Struct):
     """The keys that are read. The others are for people."""
 
@@ -114,6 +123,7 @@ class _Document(msgspec.Struct):
     conda_specs: tuple[str, ...]
     files: dict[Annotated[str, matching(r"(?a:\w[\w.-]*)")], str]
     relaxed: tuple[_Relaxed, ...] = ()
+    build_needs: dict[Annotated[str, matching(r"[a-z0-9][a-z0-9-]*")], _BuildNeeds] = {}
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -141,6 +151,10 @@ def read_manifest(folder: Path) -> Manifest:
         torch_pages=document.torch.pages,
         conda_specs=document.conda_specs,
         relaxed=tuple(RelaxedPin(pin.name, pin.asked, pin.locked) for pin in document.relaxed),
+        build_needs={
+            name: BuildNeeds(needs.requires, needs.variables)
+            for name, needs in document.build_needs.items()
+        },
         files=document.files,
     )
 

@@ -1,7 +1,7 @@
 """A lock, and the pins and files in it."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -54,6 +54,7 @@ class PinFile:
     url: str = ""
     sha256: str = ""
     size: int = 0
+    uploaded: date | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,22 @@ class RelaxedPin:
 
 
 @dataclass(frozen=True)
+class BuildNeeds:
+    """What a package's build must be given, beyond what it declares."""
+
+    requires: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return ", ".join([*self.requires, *(f"{k}={v}" for k, v in self.variables.items())])
+
+    def adding(self, requires: Iterable[str], variables: Mapping[str, str]) -> "BuildNeeds":
+        return BuildNeeds(
+            tuple(sorted({*self.requires, *requires})), {**self.variables, **variables}
+        )
+
+
+@dataclass(frozen=True)
 class Extension:
     """A package that is built against torch, so that its version is not known beforehand."""
 
@@ -159,6 +176,8 @@ class Lock:
     targets: tuple[str, ...] = ()
     """The names of the targets, or the descriptions of the machines, that it is made for."""
     extensions: tuple[Extension, ...] = ()
+    build_needs: Mapping[str, BuildNeeds] = field(default_factory=dict)
+    """By package, for the source releases that do not build as they are."""
     links: tuple[Link, ...] = ()
     """The project's own indexes and pages."""
     torch_index: str | None = None

@@ -1,6 +1,6 @@
 """From a plan to a lock."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +12,11 @@ from envbuilder.resolve.listings import Listings
 from envbuilder.resolve.relax import pins_in, relax
 from envbuilder.resolve.resolution import Resolution
 from envbuilder.resolve.search import Search
+from envbuilder.resolve.source_builds import NeedsTorchError, with_extension
 from envbuilder.resolve.specs import wheel_platform
 from envbuilder.tools.protocols import ConflictError, Resolver
 from envbuilder.util.containment import Root
-from envbuilder.util.errors import NoFitError
+from envbuilder.util.errors import EnvbuildError, NoFitError
 from envbuilder.util.files import local_path
 from envbuilder.util.progress import Progress
 
@@ -27,19 +28,37 @@ def resolve_plan(
     plan: Plan, resolver: Resolver, settings: Settings, progress: Progress
 ) -> Resolution:
     """Resolve the plan, or the nearest one with which the project's packages do resolve."""
-    with leaving_sources_clean(plan.urls):
+    while True:
         try:
-            if plan.inputs.overrides.relax:
-                return relax(
-                    plan,
-                    lambda p, said: Search(p, resolver, settings, said).run(),
-                    Listings(settings, plan.project.links),
-                    progress,
-                )
-            return Search(plan, resolver, settings, progress).run()
-        except ConflictError as conflict:
-            Listings(settings, plan.project.links).check_serving(conflict)
-            raise _refusal(conflict, plan) from conflict
+            with leaving_sources_clean(plan.urls):
+                return _resolve_or_refuse(plan, resolver, settings, progress)
+        except NeedsTorchError as error:
+            plan = with_extension(plan, error.package)
+            progress.note(f"{error.package.name} imports torch to build, so it waits for torch.")
+
+
+def _resolve_or_refuse(
+    plan: Plan, resolver: Resolver, settings: Settings, progress: Progress
+) -> Resolution:
+    listings = Listings(settings, plan.project.links)
+
+    def relaxed(said: Progress) -> Resolution:
+        return relax(plan, lambda p, to: Search(p, resolver, settings, to).run(), listings, said)
+
+    def relaxing_helps() -> bool:
+        progress.note("Seeing whether --relax would help.")
+        try:
+            return bool(relaxed(Progress()))
+        except (ConflictError, NeedsTorchError, EnvbuildError):
+            return False
+
+    try:
+        if plan.inputs.overrides.relax:
+            return relaxed(progress)
+        return Search(plan, resolver, settings, progress).run()
+    except ConflictError as conflict:
+        listings.check_serving(conflict)
+        raise _refusal(conflict, plan, relaxing_helps) from conflict
 
 
 def split(resolution: Resolution, provided: frozenset[str] = frozenset()) -> tuple[Plan, Lock]:
@@ -79,20 +98,22 @@ def _leftovers(folder: Path) -> set[Path]:
     return {path for pattern in _BUILD_LEFTOVERS for path in folder.glob(pattern) if path.is_dir()}
 
 
-def _refusal(conflict: ConflictError, plan: Plan) -> NoFitError:
+def _refusal(conflict: ConflictError, plan: Plan, relaxing_helps: Callable[[], bool]) -> NoFitError:
+    """Return the error for a conflict. It offers --relax only once that is seen to resolve."""
+    pins = [] if plan.inputs.overrides.relax else pins_in(conflict, plan.inputs)
+    if conflict.hint:
+        loosening = "\n--relax may find a release that has a wheel." if pins else ""
+        return NoFitError(str(conflict), conflict.hint + loosening)
     lines = str(conflict).splitlines()
     if len(lines) > _SHOWN_LINES:
         lines = [*lines[:3], "...", *lines[4 - _SHOWN_LINES :]]
     machines = plan.inputs.machines_text
     message = "\n".join([f"The requirements do not resolve for {machines}:", *lines])
-    source = conflict.unbuildable
-    if source and "torch" in conflict.missing_modules:
-        hint = (
-            f"{source.name} imports torch to build. Build it afterwards: --extension {source.name}"
-        )
-        return RefusedError(message, hint, ("--extension", source.name))
-    pins = pins_in(conflict, plan.inputs)
-    if pins and not plan.inputs.overrides.relax:
+    if pins and relaxing_helps():
         hint = f"Change the pins on {', '.join(pins)}, or let --relax loosen as few as it can."
         return RefusedError(message, hint, ("--relax",))
-    return NoFitError(message, "Check the names and versions in the project's requirements.")
+    return NoFitError(
+        message,
+        "Check the names and versions in the project's requirements. --override replaces a "
+        "requirement, whoever states it, and --without drops one.",
+    )

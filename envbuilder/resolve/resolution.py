@@ -15,6 +15,7 @@ from envbuilder.plan.model import Plan
 from envbuilder.project.versions import without_gaps
 from envbuilder.resolve import specs
 from envbuilder.resolve.listings import Listings
+from envbuilder.resolve.old_releases import old_releases
 from envbuilder.resolve.placeholders import Provided
 from envbuilder.resolve.torch_index import TorchIndex, TorchWheels
 from envbuilder.tools.protocols import ConflictError, Resolver, Spec
@@ -65,13 +66,16 @@ class PlanResolver:
         while source := next((p for p in pins if not p.has_wheel and p.name not in tried), None):
             tried.add(source.name)
             spec, pins = self._prefer_wheel(source, spec, pins, family)
-        elsewhere = {p.name: self._other_pythons(p, spec) for p in pins if not p.has_wheel}
+        elsewhere = {p.name: self.pythons_with_wheel(p) for p in pins if not p.has_wheel}
         return Resolution(
             plan,
             tuple(self._with_editable(pin) for pin in pins),
             family,
             tuple(self._notes),
-            tuple(self._no_wheel(pin, spec) for pin in pins if not pin.has_wheel),
+            (
+                *(self._no_wheel(pin, spec) for pin in pins if not pin.has_wheel),
+                *old_releases(pins, spec, self._files),
+            ),
             {name: pythons for name, pythons in elsewhere.items() if pythons},
         )
 
@@ -79,6 +83,8 @@ class PlanResolver:
         """Resolve, moving single packages past `--as-of` where the date alone is in the way."""
         gaps = [line for line in self._gaps if line not in spec.constraints]
         spec = replace(spec, constraints=(*spec.constraints, *gaps))
+        if self._settings.installer == "uv":  # Another package may require an extension too.
+            spec = replace(spec, excluded=spec.excluded | {d.name for d in self._plan.extensions})
         while True:
             try:
                 return spec, self._resolver.resolve(spec)
@@ -179,12 +185,16 @@ class PlanResolver:
                 return f"{warning} It has one for glibc 2.{minor}; --glibc names the machine's."
         return warning
 
-    def _other_pythons(self, pin: Pin, spec: Spec) -> set[str]:
+    def pythons_with_wheel(self, pin: Pin) -> set[str]:
+        """Return the Pythons for which the release has a wheel on the plan's platform."""
+        target = specs.wheel_platform(self._plan)
         pythons = {p for build in self._plan.inputs.catalog.builds for p in build.pypi_pythons}
         tags = {tag for file in self._release(pin) for tag in file.tags}
-        return {python for python in pythons if tags & replace(spec.target, python=python).tags}
+        return {python for python in pythons if tags & replace(target, python=python).tags}
 
     def _release(self, pin: Pin) -> list[File]:
+        if not pin.version:
+            return []
         return [file for file in self._files(pin) if file.version == Version(pin.version)]
 
     def _files(self, pin: Pin) -> list[File]:

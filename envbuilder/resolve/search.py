@@ -1,5 +1,6 @@
 """Finding the best candidate and Python with which the whole project resolves."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from packaging.version import Version
@@ -16,34 +17,49 @@ from envbuilder.resolve.torch_index import NotListedError, absent_version
 from envbuilder.tools.protocols import ConflictError, Resolver
 from envbuilder.util.progress import Progress
 
+_MOST_TRIALS = 24
+"""Pairs of a build and a Python that one search resolves."""
+
 
 class Search:
     """Moves on from the plan's choice only when a conflict involves torch, its caps or Python."""
 
     def __init__(
-        self, plan: Plan, resolver: Resolver, settings: Settings, progress: Progress
+        self,
+        plan: Plan,
+        resolver: Resolver,
+        settings: Settings,
+        progress: Progress,
+        pythons: int | None = None,
     ) -> None:
+        """Try at most so many `pythons`, if that is given."""
         self._plan, self._resolver = plan, resolver
         self._settings, self._progress = settings, progress
         self._conflicts: list[ConflictError] = []
+        self._waiting, self._most_pythons = self._pythons(), pythons
+        self._trials = 0
 
     def run(self) -> Resolution:
         """Return the best resolution, or raise the first conflict if there is none."""
         fallback: Resolution | None = None
-        for python in self._pythons():
-            if fallback and not any(python in has for has in fallback.wheels_elsewhere.values()):
-                continue
+        tried = 0
+        while self._waiting and tried != self._most_pythons and self._trials < _MOST_TRIALS:
+            python = self._waiting.pop(0)
+            tried += 1
             found = self._with_python(python)
-            if found and not found.wheels_elsewhere:
+            if found is None:
+                continue
+            if not found.wheels_elsewhere:
                 return found
-            if found and (
-                not fallback or len(found.wheels_elsewhere) < len(fallback.wheels_elsewhere)
-            ):
+            if not fallback or len(found.wheels_elsewhere) < len(fallback.wheels_elsewhere):
                 fallback = found
                 lacking = ", ".join(found.wheels_elsewhere)
                 self._progress.note(f"On Python {python} there is no wheel of {lacking}.")
+                self._keep_to(set[str]().union(*found.wheels_elsewhere.values()))
         if fallback:
             return fallback
+        if self._trials == _MOST_TRIALS:
+            self._progress.note(f"The search ends here, after {_MOST_TRIALS} trials.")
         raise self._conflicts[0]
 
     def _pythons(self) -> list[str]:
@@ -53,9 +69,15 @@ class Search:
         nearest = sorted(others, key=lambda p: (abs(numbers(p)[1] - minor), numbers(p)))
         return list(dict.fromkeys([plan.python, *nearest]))
 
+    def _keep_to(self, pythons: Container[str]) -> None:
+        self._waiting = [python for python in self._waiting if python in pythons]
+
     def _with_python(self, python: str) -> Resolution | None:
         candidates = [c for c in self._plan.ranking.candidates if python in c.pythons]
-        while candidates:
+        while candidates and self._trials < _MOST_TRIALS:
+            self._trials += 1
+            if self._trials > 1:
+                self._progress.note(f"Trying torch {candidates[0].build} on Python {python}.")
             steered = self._steer(candidates, python)
             if not steered:
                 return None
@@ -119,10 +141,21 @@ class Search:
     def _record(self, conflict: ConflictError, plan: Plan) -> None:
         """Keep the conflict, or end the search if no other torch or Python could avoid it."""
         self._conflicts.append(conflict)
-        if conflict.unbuildable and conflict.unbuildable.version:
-            return
-        if conflict.unbuildable or not (self._about_torch(conflict, plan) or conflict.about_python):
+        if conflict.unbuildable:
+            self._keep_to(self._pythons_without(conflict, plan))
+        elif not (self._about_torch(conflict, plan) or conflict.about_python):
             raise conflict
+        self._waiting.sort(key=lambda python: python not in conflict.pythons)
+
+    def _pythons_without(self, conflict: ConflictError, plan: Plan) -> set[str]:
+        """Return the Pythons that avoid a failed build: by a wheel, or as its output suggests."""
+        assert conflict.unbuildable
+        resolver = PlanResolver(plan, self._resolver, self._settings)
+        pythons = resolver.pythons_with_wheel(conflict.unbuildable)
+        limit = conflict.failure.pythons if conflict.failure else None
+        if limit is not None and plan.python not in limit:
+            pythons.update(python for python in self._waiting if python in limit)
+        return pythons
 
     def _about_torch(self, conflict: ConflictError, plan: Plan) -> bool:
         catalog = plan.inputs.catalog

@@ -74,15 +74,11 @@ def parse_pins(output: str, spec: Spec) -> list[Pin]:
     return pins
 
 
-def parse_conflict(
-    said: str, missing: Iterable[str], unbuildable: Pin | None = None
-) -> ConflictError:
+def parse_conflict(said: str, missing: Iterable[str]) -> ConflictError:
     """Return the conflict that a resolver explains. Each tool words the `missing` its own way."""
     return ConflictError(
         said,
         versions=re.findall(r"[=<>] ?(\d(?:[\w!.+]*\w)?)", said),
         missing=missing,
         about_python=bool(re.search(r"(?i)(?<![\w-])python(?![\w-])|\bcp3\d", said)),
-        unbuildable=unbuildable,
-        missing_modules=re.findall(r"No module named '([\w.]+)'", said),
     )

@@ -9,8 +9,10 @@ from typing import Protocol
 
 from packaging.utils import canonicalize_name
 
-from envbuilder.lockfile.model import Pin, WheelPlatform
+from envbuilder.lockfile.model import BuildNeeds, Pin, WheelPlatform
 from envbuilder.project.model import Link
+from envbuilder.tools.build_failure import BuildFailure
+from envbuilder.util.errors import InstallError
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Spec:
     """Each replaces every requirement on its package, whoever states it. Constraints still hold."""
     excluded: frozenset[str] = frozenset()
     """The packages to leave out, whoever requires them."""
+    build_needs: Mapping[str, BuildNeeds] = field(default_factory=dict)
 
     def alone(self, requirements: Iterable[str]) -> "Spec":
         """Return the spec for just these requirements, with nothing that could change them."""
@@ -52,8 +55,10 @@ class ConflictError(Exception):
         versions: Iterable[str] = (),
         missing: Iterable[str] = (),
         about_python: bool = False,
+        pythons: Iterable[str] = (),
         unbuildable: Pin | None = None,
-        missing_modules: Iterable[str] = (),
+        failure: BuildFailure | None = None,
+        real_names: Mapping[str, str] | None = None,
     ) -> None:
         """Leave `packages` out only for a tool's text, where any word may be a package's name."""
         super().__init__(text)
@@ -67,10 +72,23 @@ class ConflictError(Exception):
         """The packages that the indexes lack, or lack at the version wanted."""
         self.about_python = about_python
         """Whether another Python might avoid it."""
-        self.unbuildable = unbuildable
-        """The source release whose failed build stopped the resolver, if one did."""
-        self.missing_modules = frozenset(missing_modules)
-        """The modules that this build could not import."""
+        self.pythons = frozenset(pythons)
+        """Those for which a package that is in the way has wheels."""
+        self.unbuildable = Pin(failure.name, failure.version) if failure else unbuildable
+        """The source release that stopped the resolver, if one did."""
+        self.failure = failure
+        self.real_names = real_names or {}
+        """What a package calls itself, if its URL was given another name."""
+        self.hint = ""
+        """The next step, if whoever has read the conflict knows one."""
+
+
+class BuildError(InstallError):
+    """An installation failed because a package's build did."""
+
+    def __init__(self, failure: BuildFailure) -> None:
+        super().__init__(f"{failure} could not be built:\n{failure.first_error}", "See the log.")
+        self.failure = failure
 
 
 def _normalized(names: Iterable[str]) -> tuple[str, ...]:
@@ -111,6 +129,7 @@ class InstallOptions:
     build_isolation: bool = True
     cache: bool = True
     build_variables: Mapping[str, str] = field(default_factory=dict)
+    build_needs: Mapping[str, BuildNeeds] = field(default_factory=dict)
 
     def arguments(self) -> list[str]:
         """Return the arguments for `pip install` or `uv pip install`, which spell them alike."""

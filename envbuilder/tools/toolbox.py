@@ -1,12 +1,14 @@
 """The programs that one run uses, as its settings choose them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.config.settings import Settings
+from envbuilder.lockfile.model import BuildNeeds
+from envbuilder.tools.build_fixes import BuildFixes
 from envbuilder.tools.pip import PipInstaller, PipToolsResolver
 from envbuilder.tools.protocols import Installer, Resolver
 from envbuilder.tools.pythons import Interpreter, Pythons
@@ -58,6 +60,9 @@ class Toolbox:
         if self._uses_pip:
             return PipToolsResolver(self.settings, self.pythons, preferred, self._program_settings)
         return UvResolver(self.settings, self.pythons, preferred, on_build)
+
+    def build_fixes(self, known: Mapping[str, BuildNeeds] | None = None) -> BuildFixes:
+        return BuildFixes(self.progress, known, uses_pip=self._uses_pip)
 
     @property
     def _uses_pip(self) -> bool:

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -15,12 +16,13 @@ from packaging.utils import canonicalize_name
 
 from envbuilder.catalog.model import MACOS, WINDOWS, numbers
 from envbuilder.config.settings import Settings
-from envbuilder.lockfile.model import Pin, PinFile, WheelPlatform
+from envbuilder.lockfile.model import BuildNeeds, Pin, PinFile, WheelPlatform
 from envbuilder.plan.constraints import newest_patch
 from envbuilder.project.model import Link, open_links
 from envbuilder.tools import compile_files
+from envbuilder.tools.build_failure import BuildFailure
 from envbuilder.tools.failures import check, index_failure
-from envbuilder.tools.protocols import ConflictError, InstallOptions, PythonSource, Spec
+from envbuilder.tools.protocols import BuildError, ConflictError, InstallOptions, PythonSource, Spec
 from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
@@ -30,6 +32,7 @@ from envbuilder.util.progress import Progress
 _GLIBC_MINORS = (17, 28, *range(31, 41))  # Those that `--python-platform` takes.
 _NO_ACCESS = re.compile(r"\b40[13] (?:Unauthorized|Forbidden)|network was disabled")
 _BUILDING = re.compile(r"DEBUG (?:Preparing metadata for|Building): (.+)")
+_RENAMED = re.compile(r"metadata name `(\S+)` does not match given name `(\S+)`")
 _MISSING = re.compile(
     r"([\w.-]+)(?:\[\S*\])? was not found in"
     r"|(?:no versions? of|only the following versions of) ([\w.-]+)"
@@ -43,6 +46,7 @@ def run_uv(
     *,
     links: Iterable[Link] = (),
     variables: Mapping[str, str] | None = None,
+    build_needs: Mapping[str, BuildNeeds] | None = None,
     cwd: Path | None = None,
     on_line: Callable[[str], None] | None = None,
 ) -> process.Result:
@@ -73,12 +77,26 @@ def run_uv(
         "GIT_TERMINAL_PROMPT": "0",
         **(variables or {}),
     }
-    return process.run(
-        [program, "--color=never", *arguments],
-        env={name: value for name, value in environment.items() if value},
-        cwd=cwd,
-        on_line=on_line,
-    )
+    with _configured(build_needs or {}) as configuration:
+        return process.run(
+            [program, "--color=never", *configuration, *arguments],
+            env={name: value for name, value in environment.items() if value},
+            cwd=cwd,
+            on_line=on_line,
+        )
+
+
+@contextmanager
+def _configured(build_needs: Mapping[str, BuildNeeds]) -> Iterator[list[str]]:
+    """Yield the arguments that give builds what they need, which uv takes only from a file."""
+    if not build_needs:
+        yield []
+        return
+    from envbuilder.util.templating import render  # It imports jinja2, which is slow.
+
+    with Root.temporary() as root:
+        file = root.write_text("uv.toml", render("spec/uv.toml", build_needs=build_needs))
+        yield [f"--config-file={file}"]
 
 
 class UvResolver:
@@ -158,6 +176,7 @@ class UvResolver:
                 self._settings,
                 links=spec.links,
                 variables=macos | log,
+                build_needs=spec.build_needs,
                 cwd=folder,
                 on_line=self._watch,
             )
@@ -167,13 +186,15 @@ class UvResolver:
         said = result.stderr[max(0, result.stderr.find("error:")) :].strip()
         if hints.for_git(said):
             raise index_failure(result, self._settings)
-        if built := re.search(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+))?", said):
+        if renamed := _RENAMED.search(said):
+            real, given = map(canonicalize_name, renamed.groups())
+            raise ConflictError(said, [given], real_names={given: real})
+        if failure := _build_failure(said):
             if not interpreter:  # The build may fail only because it ran on another Python.
                 self._pythons.get(target.python)
                 return self._compile(spec, *options)
-            if "build backend" in said or "build-system" in said or "setup.py" in said:
-                raise _conflict(said, Pin(canonicalize_name(built[1]), built[2] or ""))
-        elif "No solution found" in said and not _NO_ACCESS.search(said):
+            raise ConflictError(said, [failure.name], failure=failure)
+        if "No solution found" in said and not _NO_ACCESS.search(said):
             raise _conflict(re.sub(r"^.*\n\s*cause: ", "", said, count=1))
         raise index_failure(result, self._settings)
 
@@ -198,6 +219,7 @@ class UvInstaller:
             clean = ["cache", "clean", "--force", *names]
             check(run_uv(clean, self._settings), "Clearing the damaged packages from the cache")
             renewed.update(names)
+        _check_built(result)
         check(result, "The installation")
 
     def uninstall(self, python: Path, names: Sequence[str]) -> None:
@@ -237,6 +259,7 @@ class UvInstaller:
             self._settings,
             links=options.links,
             variables=options.build_variables,
+            build_needs=options.build_needs,
             cwd=options.folder,
             on_line=on_line,
         )
@@ -246,10 +269,34 @@ class UvInstaller:
             self._progress.detail(line)
 
 
-def _conflict(said: str, unbuildable: Pin | None = None) -> ConflictError:
+def _conflict(said: str) -> ConflictError:
     unwrapped = " ".join(said.split())
     missing = ["".join(groups) for groups in _MISSING.findall(unwrapped)]
-    return compile_files.parse_conflict(said, missing, unbuildable)
+    conflict = compile_files.parse_conflict(said, missing)
+    tags = " ".join(re.findall(r"following Python \w+ tags?: (.*)", said))
+    conflict.pythons = frozenset(f"3.{minor}" for minor in re.findall(r"cp3(\d+)", tags))
+    return conflict
+
+
+def _build_failure(said: str) -> BuildFailure | None:
+    """Return the failure if a package's own build is what failed, and not its download."""
+    if not re.search(r"build backend|build-system|setup\.py|Failed to resolve requirements", said):
+        return None
+    named = re.search(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ |`)", said)
+    if not named and "build backend" not in said:
+        return None
+    dependent = re.search(r"was included because `([\w.-]+)`", said)
+    return BuildFailure(
+        name=canonicalize_name(named[1]) if named else "",
+        version=(named and named[2]) or "",
+        output=re.split(r"(?m)^\s*(?:hint|help): ", said)[0],
+        required_by=dependent[1] if dependent else "",
+    )
+
+
+def _check_built(result: process.Result) -> None:
+    if not result.ok and (failure := _build_failure(result.stderr)):
+        raise BuildError(failure)
 
 
 def _unlinkable(result: process.Result) -> set[str]:
@@ -279,7 +326,8 @@ def _files(package: Package) -> list[PinFile]:
             continue
         place = unquote(urlsplit(file.url).path) if file.url else file.path or ""
         sha256 = file.hashes.get("sha256", "")
-        files.append(PinFile(Path(place).name, file.url or "", sha256, file.size or 0))
+        uploaded = file.upload_time.date() if file.upload_time else None
+        files.append(PinFile(Path(place).name, file.url or "", sha256, file.size or 0, uploaded))
     return files
 
 

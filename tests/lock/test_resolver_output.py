@@ -65,7 +65,7 @@ def test_a_build_that_lacks_a_module(index, resolver):
     conflict = conflict_of(resolver, "kernels")
 
     assert conflict.unbuildable == Pin("kernels", "1.0")
-    assert conflict.missing_modules == {"torch"}
+    assert conflict.failure.missing_modules == ["torch"]
 
 
 def test_a_pin_has_the_files_that_its_target_can_install(index, resolver):

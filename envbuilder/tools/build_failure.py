@@ -1,0 +1,146 @@
+"""Reading the output of a package's build that failed, whichever installer ran it."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from envbuilder.lockfile.model import BuildNeeds
+from envbuilder.util.files import parse_toml, read_shipped
+from envbuilder.util.redaction import redact
+
+_DATA = Path(__file__).parent / "data" / "builds.toml"
+_LONGEST_LINE = 240
+
+# Best first. A compiler's own words come before those of the programs that ran it.
+_ERROR_LINES = (
+    r".*(?:[:(]\d+\)?: (?:fatal |catastrophic )?error\b|^nvcc fatal|^cc1\w*: (?:fatal )?error).*",
+    r"\S+\.p(?:yx|xd|xi):\d+:\d+: .*",
+    r"CMake Error.*(?::\n.*)?",
+    r".*\bld: (?:cannot find|error).*|.*undefined reference to.*",
+    r"Package .* not found.*",
+    r"(?:\w+\.)*\w+(?:Error|Exception|Version|Requirement): .*",
+    r"(?i:error)(?: in .* setup command)?: .*",
+)
+# What installers put around a build's output.
+_NOISE = re.compile(
+    r"(?i)(?:error: |cause: |\W*)(?:failed (?:to|building)|the build backend|"
+    r"call to|subprocess-exited|metadata-generation|could not build)|\[std(?:out|err)\]|hint:|note:"
+)
+_MISSING_FROM_SYSTEM = re.compile(
+    r"fatal error: '?([\w./+-]+?)'?:? (?:No such file|file not found)"
+    r"|Cannot open include file: '([\w./+-]+)'"
+    r"|(?:No package|Package) '([\w.+-]+)'.* found"
+    r"|command '(?:\S*/)?([\w.+-]+)' failed: No such file"
+    r"|No such file or directory: '([\w+-]+)'"
+    r"|([\w+-]+)(?:: command|:| executable) not found"
+)
+
+
+@dataclass(frozen=True)
+class Fix:
+    """What to change about a build whose output has the pattern."""
+
+    pattern: str
+    reason: str
+    requires: tuple[str, ...] = ()
+    variables: dict[str, str] = field(default_factory=dict)
+    python: str = ""
+    """The Pythons on which the build can succeed."""
+
+
+class _Table(msgspec.Struct):
+    modules: dict[str, str]
+    fix: list[Fix]
+    system: dict[str, dict[str, str]]
+
+
+@cache
+def _table() -> _Table:
+    return msgspec.convert(parse_toml(read_shipped(_DATA), _DATA), _Table)
+
+
+@dataclass(frozen=True)
+class BuildFailure:
+    name: str
+    """Empty for a URL that has not yet told its name."""
+    version: str
+    output: str
+    required_by: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".strip() or "A package that is required by its URL"
+
+    @property
+    def missing_modules(self) -> list[str]:
+        """The top-level modules that it could not import, the fatal one first."""
+        return re.findall(r"No module named '?(\w+)", self.output)[::-1]
+
+    @property
+    def needs_torch(self) -> bool:
+        """Whether it stopped for want of torch, which no isolated build is given."""
+        return not {"torch", "torchvision"}.isdisjoint(self.missing_modules[:1])
+
+    @property
+    def lacks_build_requirements(self) -> bool:
+        """Whether it never started, since what it was to be given cannot be installed."""
+        return "Failed to resolve requirements from" in self.output
+
+    @property
+    def first_error(self) -> str:
+        """The line that says best what went wrong."""
+        lines = [line.strip(" \t│") for line in self.output.splitlines()]
+        lines = [line for line in lines if line and not _NOISE.match(line)]
+        found = lines[-1] if lines else "It gave no reason."
+        for pattern in _ERROR_LINES:
+            if match := re.search(rf"(?m)^(?:{pattern})", "\n".join(lines)):
+                found = match[0]
+                break
+        # The folders of a temporary copy say nothing, and would fill the line.
+        found = re.sub(r"(?<![\w:/])/(?:[^\s/:]+/){2,}(?=[^\s/:]+/)", ".../", found)
+        return " ".join(redact(found).split())[:_LONGEST_LINE]
+
+    @property
+    def pythons(self) -> SpecifierSet | None:
+        """The Pythons that it could be built on, if its output shows a limit."""
+        limits = [fix.python for fix in self._known_fixes() if fix.python]
+        return SpecifierSet(",".join(limits)) if limits else None
+
+    def missing_from_system(self) -> dict[str, dict[str, str]]:
+        """Return each header, library or program that it lacks, with its packages by manager."""
+        missing = {}
+        for groups in _MISSING_FROM_SYSTEM.findall(self.output):
+            name = "".join(groups)
+            rows = [row for pattern, row in _table().system.items() if fnmatchcase(name, pattern)]
+            if rows or name.endswith((".h", ".hpp")):
+                missing[name] = rows[0] if rows else {}
+        return missing
+
+    def next_fix(self, tried: BuildNeeds, python: str, trusted: Collection[str]) -> Fix | None:
+        """Return something that may help and has not been tried.
+
+        `trusted` names the project's own packages, any of which may supply a missing module.
+        """
+        if self.pythons is not None and python not in self.pythons:
+            return None
+        for fix in (*self._known_fixes(), *self._module_fixes(trusted)):
+            if tried.adding(fix.requires, fix.variables) != tried:
+                return fix
+        return None
+
+    def _known_fixes(self) -> list[Fix]:
+        return [fix for fix in _table().fix if re.search(fix.pattern, self.output)]
+
+    def _module_fixes(self, trusted: Collection[str]) -> Iterator[Fix]:
+        for module in self.missing_modules:
+            package = _table().modules.get(module)
+            if not package and canonicalize_name(module) in trusted:
+                package = canonicalize_name(module)
+            if package and package != self.name:
+                yield Fix(module, f"it imports {module}", (package,))
