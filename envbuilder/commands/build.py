@@ -14,6 +14,7 @@ from envbuilder.environment.environment import Environment
 from envbuilder.environment.record import Fingerprints, Record, lock_folder, lock_to_json
 from envbuilder.install import cache, phases, preflight
 from envbuilder.install.bytecode import Bytecode
+from envbuilder.install.extensions import ExtensionBuilder
 from envbuilder.install.toolchain import Toolchain
 from envbuilder.lockfile.lock_files import read_lock, render_folder
 from envbuilder.lockfile.manifest import read_manifest
@@ -103,8 +104,10 @@ class Builder:
         if plan.lock and not settings.offline:
             TorchIndex(plan, wheel_platform(plan), settings).check_reachable()
         warnings = tuple(preflight.check_system(plan, lock))
-        names = [extension.pin.name for extension in lock.extensions]
-        Toolchain(lock.build, plan.gpus, self._tools).check(names, prefix, cuda=True)
+        ExtensionBuilder(lock, prefix, plan.gpus, self._tools).check()
+        if self._session.request.cuda_toolkit:
+            toolkit = Toolchain(lock.build, plan.gpus, self._tools).activation_variables(prefix)
+            plan = replace(plan, variables={**plan.variables, **toolkit})
         python = BACKENDS[lock.backend](self._tools).base_python(lock)
         preflight.check_space(
             plan,
@@ -155,7 +158,7 @@ class Builder:
     def _install_and_verify(self, plan: Plan, lock: Lock) -> tuple[Plan, Lock, Report]:
         """Install and verify, going on to other builds while they may cure a failure."""
         tried: list[Candidate] = []
-        self._sync(plan, lock)
+        lock = self._sync(plan, lock)
         while True:
             report = self._verify(plan, lock)
             tried.append(plan.candidate)
@@ -169,13 +172,13 @@ class Builder:
             )
             self._progress.note(f"{attempt}\nTrying torch {other} instead.")
             try:
-                self._sync(*retry)
+                following = self._sync(*retry)
             except InstallError as error:
                 self._progress.note(f"torch {other} could not be installed. {error.message}")
                 self._sync(plan, lock)
                 return plan, lock, report
             self._attempts.append(attempt)
-            plan, lock = retry
+            plan, lock = retry[0], following
 
     def _next_build(
         self, plan: Plan, report: Report, tried: list[Candidate]
@@ -195,8 +198,8 @@ class Builder:
             self._progress.note(f"torch {candidate.build} cannot be tried instead. {error.message}")
             return None
 
-    def _sync(self, plan: Plan, lock: Lock) -> None:
-        self._environment.sync(
+    def _sync(self, plan: Plan, lock: Lock) -> Lock:
+        return self._environment.sync(
             lock, self._tools, gpus=plan.gpus, variables=plan.variables, fresh=self._fresh
         )
 

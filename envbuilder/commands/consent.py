@@ -29,7 +29,7 @@ class Consent:
         """Ask about a stored lock's addresses, which need not be those in the project's files."""
         origin = Origin(f"The lock {name}")
         found: list[Disclosure] = []
-        for pin in lock.pins:
+        for pin in (*lock.pins, *lock.extension_pins):
             found += in_url(pin.url, origin, _revealed_in(pin.url))
         for package in lock.conda_packages:
             found += in_url(package.url, origin, conda_variables(package.url))

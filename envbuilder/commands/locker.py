@@ -11,6 +11,7 @@ from envbuilder.lockfile.model import Lock, Preferences
 from envbuilder.lockfile.relaxed import relaxed_pins
 from envbuilder.plan.model import Plan
 from envbuilder.project.adapt import for_build
+from envbuilder.resolve.extensions import lock_extensions
 from envbuilder.resolve.routing import RoutingResolver, with_routed_extensions
 from envbuilder.resolve.source_builds import FixingResolver
 from envbuilder.tools.protocols import Resolver
@@ -33,15 +34,19 @@ class Locker:
 
     def lock(self, plan: Plan, preferences: Preferences | None = None) -> tuple[Plan, Lock]:
         """Return the lock, and the plan with whatever other build or Python resolving led to."""
+        preferences = preferences or Preferences()
         if folder := plan.lock:
             plan, lock = open_lock(plan, folder)
             self._session.consent.for_lock(lock, folder.name)
         else:
-            preferences = preferences or Preferences()
             plan, lock = self.resolve(plan, self.tools.resolver(preferences.pins), preferences)
+        locked = {pin.name for pin in lock.extension_pins}
+        # envbuild 0.1.0 left a lock's extensions as the project wrote them.
+        rest = replace(plan, extensions=tuple(d for d in plan.extensions if d.name not in locked))
         with self._session.consent.hiding():
-            plan = with_routed_extensions(plan, self.tools.settings)
-        return plan, with_plan(lock, plan)
+            rest = with_routed_extensions(rest, self.tools.settings)
+            more = lock_extensions(rest, self.tools.settings, preferences.extensions)
+        return plan, with_plan(replace(lock, extensions=lock.extensions + more), plan)
 
     def resolve(
         self, plan: Plan, resolver: Resolver, preferences: Preferences

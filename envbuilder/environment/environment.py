@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -128,11 +129,12 @@ class Environment:
         gpus: Sequence[Gpu] = (),
         variables: Mapping[str, str] | None = None,
         fresh: bool = False,
-    ) -> None:
+    ) -> Lock:
         """Install and remove what differs from the lock, and leave the rest in place.
 
         Extensions are compiled for the `gpus`, and activation sets the `variables`. It is built
         anew if `fresh`, or if its Python, its installer or its activation would have to change.
+        Return the lock, with whatever else its source releases turned out to need.
         """
         # These import the installers, which `verify` and `doctor` do without.
         from envbuilder.environment.backends import BACKENDS
@@ -155,10 +157,11 @@ class Environment:
             difference.remove_from(prefix)
         with self._replacement.writing_unlisted():
             present = backend.prepare(prefix, lock, is_new=is_new)
-        install_packages(lock.without(present), backend.python(prefix), prefix, tools, gpus)
+        needs = install_packages(lock.without(present), backend.python(prefix), prefix, tools, gpus)
         write_constraints(prefix, lock, tools.catalog)
         if is_new:
             install_guard(prefix, backend.hook_into_activation, variables)
+        return replace(lock, build_needs=needs)
 
     @property
     def replaces_earlier(self) -> bool:

@@ -105,5 +105,5 @@ def of_extensions(lock: Lock, gpus: Sequence[Gpu]) -> str:
     if any(extension.pin.path for extension in lock.extensions):
         return ""
     torch = [(pin.name, pin.version, pin.hashes) for pin in lock.torch]
-    lines = [extension.line for extension in lock.extensions]
+    lines = [" ".join([e.line, *e.pin.hashes]) for e in lock.extensions]
     return digest(lines, torch, sorted({str(gpu.target) for gpu in gpus}))

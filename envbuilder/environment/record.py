@@ -47,6 +47,7 @@ class LockDocument(TypedDict):
     torch: list[PinDocument]
     project: list[PinDocument]
     conda: list[dict[str, str]]
+    extensions: NotRequired[list[PinDocument]]
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ def lock_to_json(lock: Lock) -> LockDocument:
             document.update({"url": redact(pin.url), "editable": pin.editable})
         return document
 
-    return {
+    document: LockDocument = {
         "platform": lock.platform,
         "python": lock.python,
         "torch": list(map(entry, lock.torch)),
@@ -128,6 +129,10 @@ def lock_to_json(lock: Lock) -> LockDocument:
             {"name": p.name, "version": p.version, "md5": p.md5} for p in lock.conda_packages
         ],
     }
+    # A local folder is in every lock alike, and the records of envbuild 0.1.0 lack the key.
+    if extensions := [pin for pin in lock.extension_pins if pin.hashes or not pin.path]:
+        document["extensions"] = list(map(entry, extensions))
+    return document
 
 
 def write_record(prefix: Path, record: Record) -> None:

@@ -26,6 +26,8 @@ class Part:
 PARTS = (
     Part("uv", "wheels, unpacked", ("archive-v*/*",)),
     Part("bytecode", "compiled Python"),
+    Part("wheels", "extensions, as compiled here"),
+    Part("sources", "extensions' sources", ("*",)),
     Part("conda", "conda packages", ("**/*.conda", "**/*.tar.bz2", "**/*-*-*/info/..")),
     Part("rattler", "Pythons and micromamba, as fetched", ("packages/*/",)),
     Part("pip", "pip's downloads", ("*",)),

@@ -1,7 +1,7 @@
 """Installing a lock in order: torch, then the project, then what is built against torch."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,16 +9,18 @@ from pathlib import Path
 
 from envbuilder.install.bytecode import Bytecode
 from envbuilder.install.cache_integrity import damage_check
+from envbuilder.install.extensions import ExtensionBuilder
 from envbuilder.install.installed import Distribution, read_distributions
 from envbuilder.install.permissions import apply_umask
-from envbuilder.install.toolchain import Toolchain
-from envbuilder.lockfile.lock_files import EXTENSIONS, PROJECT, SOURCES, TORCH, requirement_files
-from envbuilder.lockfile.model import Lock, Pin
+from envbuilder.lockfile.lock_files import PROJECT, SOURCES, TORCH, requirement_files
+from envbuilder.lockfile.model import BuildNeeds, Extension, Lock, Pin
 from envbuilder.machine.model import Gpu
 from envbuilder.resolve.locking import leaving_sources_clean
-from envbuilder.tools.protocols import InstallOptions
+from envbuilder.tools.build_fixes import BuildFixes
+from envbuilder.tools.protocols import BuildError, InstallOptions
 from envbuilder.tools.toolbox import Toolbox
 from envbuilder.util.containment import Root
+from envbuilder.util.errors import InstallError
 from envbuilder.util.templating import render
 from envbuilder.util.threads import Threads
 
@@ -29,15 +31,70 @@ _COMPILED = re.compile(r"(\w+)\.(cpython-.*\.so|cp3.*\.pyd)")
 
 def install_packages(
     lock: Lock, python: Path, prefix: Path, tools: Toolbox, gpus: Sequence[Gpu]
-) -> None:
-    """Install every wheel and source of the lock into the Python. Extensions are for the `gpus`."""
-    urls = [pin.url for pin in (*lock.pins, *(extension.pin for extension in lock.extensions))]
-    with leaving_sources_clean(urls), _written(lock, tools) as files:
-        phases = _Phases(lock, python, tools, files)
-        phases.install_locked()
-        if lock.extensions:
-            phases.build_extensions(prefix, gpus)
+) -> Mapping[str, BuildNeeds]:
+    """Install every wheel and source of the lock into the Python. Extensions are for the `gpus`.
+
+    Return what the builds need: what the lock says, and what has come to light.
+    """
+    urls = [pin.url for pin in (*lock.pins, *lock.extension_pins)]
+    fixes = tools.build_fixes(lock.build_needs)
+    with leaving_sources_clean(urls):
+        _install_fixing_builds(lock, python, tools, fixes)
+        builder = ExtensionBuilder(lock, prefix, gpus, tools)
+        for pin in _built_against_torch(lock, fixes):
+            builder.install(Extension(pin), python, fixes)
+        installed = [builder.install(extension, python, fixes) for extension in lock.extensions]
+        if requirements := tuple(filter(None, installed)):
+            _add_dependencies(requirements, lock, python, prefix, tools, fixes)
     apply_umask(prefix)
+    return fixes.needs
+
+
+def _install_fixing_builds(lock: Lock, python: Path, tools: Toolbox, fixes: BuildFixes) -> None:
+    """Install the pins, going on after each failed build that can be given what it lacks."""
+    trusted = {pin.name for pin in lock.pins}
+    while True:
+        later = {pin.name for pin in _built_against_torch(lock, fixes)}
+        part = replace(lock.without(later), build_needs=fixes.needs)
+        try:
+            with _written(part, tools) as files:
+                _Phases(part, python, tools, files).install_locked()
+            return
+        except BuildError as error:
+            failure = error.failure
+            if failure.needs_torch and failure.name in trusted - later:
+                fixes.needs[failure.name] = BuildNeeds(("torch",))
+            elif not fixes.learn_from(failure, lock.python, trusted):
+                raise InstallError(*fixes.explain(failure, lock.python)) from error
+
+
+def _built_against_torch(lock: Lock, fixes: BuildFixes) -> list[Pin]:
+    """Return the pins that told their metadata without torch, and yet import it to build."""
+    names = {name for name, needs in fixes.needs.items() if "torch" in needs.requires}
+    return [pin for pin in lock.project if pin.name in names]
+
+
+def _add_dependencies(
+    extensions: tuple[str, ...],
+    lock: Lock,
+    python: Path,
+    prefix: Path,
+    tools: Toolbox,
+    fixes: BuildFixes,
+) -> None:
+    """Install what the extensions need, which may add to the lock but not change it."""
+    held = [f"{name}=={package.version}" for name, package in _wheels(prefix).items()]
+    with Root.temporary() as files:
+        files.write_text("held.txt", render("spec/requirements.in", requirements=held))
+        options = InstallOptions(
+            python,
+            files.folder,
+            constraints_file="held.txt",
+            requirements=extensions,
+            links=lock.all_links,
+            build_needs=fixes.needs,
+        )
+        tools.installer.install(options, damage_check(python))
 
 
 def is_cached(lock: Lock, python: Path, tools: Toolbox) -> bool:
@@ -95,26 +152,15 @@ class _Phases:
                 self._install(replace(self._options(SOURCES), dependencies=False, reinstall=True))
                 wait(pending)
 
-    def build_extensions(self, prefix: Path, gpus: Sequence[Gpu]) -> None:
-        lock, tools = self._lock, self._tools
-        # What an extension needs is known only now, and may add to the lock but not change it.
-        names = [extension.pin.name for extension in lock.extensions]
-        held = [f"{name}=={p.version}" for name, p in _wheels(prefix).items() if name not in names]
-        self._files.write_text("held.txt", render("spec/requirements.in", requirements=held))
-        toolchain = Toolchain(lock.build, gpus, tools)
-        variables = toolchain.build_variables(names, prefix, self._files, cuda=True)
-        options = replace(
-            self._options(EXTENSIONS),
-            constraints_file="held.txt",
-            build_isolation=False,
-            cache=False,  # A cached wheel may be for another torch, or another GPU.
-            build_variables=variables,
-        )
-        with tools.progress.step(f"Building {', '.join(names)}"):
-            self._install(options)
-
     def _options(self, file: str) -> InstallOptions:
-        return InstallOptions(self._python, self._files.folder, file, links=self._lock.all_links)
+        lock = self._lock
+        return InstallOptions(
+            self._python,
+            self._files.folder,
+            file,
+            links=lock.all_links,
+            build_needs=lock.build_needs,
+        )
 
     def _has(self, file: str | None) -> bool:
         return file is not None and (self._files.folder / file).exists()
@@ -145,6 +191,11 @@ def _amount(pins: Sequence[Pin]) -> str:
 def _written(lock: Lock, tools: Toolbox) -> Iterator[Root]:
     """Write the requirements files to a private folder, since their URLs hold credentials."""
     texts = requirement_files(lock)
+    for pin in lock.project:
+        if pin.editable and pin.name in lock.build_needs and tools.settings.installer == "uv":
+            # uv gives a build what it needs only by name.
+            named = f"-e {pin.name} @ {pin.url}\n"
+            texts[SOURCES] = texts[SOURCES].replace(f"-e {pin.url}\n", named)
     is_runtime = tools.catalog.policy.is_runtime
     for name, wanted in ((_CODE, False), (_RUNTIME, True)):
         part = replace(lock, torch=tuple(p for p in lock.torch if is_runtime(p.name) == wanted))

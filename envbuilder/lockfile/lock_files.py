@@ -19,8 +19,8 @@ from envbuilder.lockfile.store import StoredLock
 from envbuilder.lockfile.targets import target_name
 from envbuilder.plan.model import Backend, Plan
 from envbuilder.project.disclosures import host_of
-from envbuilder.project.model import Link, Project, open_links
-from envbuilder.project.requirement import archive_release
+from envbuilder.project.model import Dependency, Link, Origin, Project, open_links
+from envbuilder.project.requirement import archive_release, guessed_name
 from envbuilder.util.errors import InputError
 from envbuilder.util.files import read_text
 from envbuilder.util.redaction import redact, reveal
@@ -39,19 +39,11 @@ _REMEDY = "Restore the lock from version control, or remove it and run `envbuild
 
 def with_plan(lock: Lock, plan: Plan) -> Lock:
     """Add what the lock takes from its plan, after which it stands alone."""
-    extensions = []
-    for dependency in plan.extensions:
-        url = dependency.requirement.url or ""
-        pin = Pin(
-            dependency.name, url=url, editable=dependency.editable and url.startswith("file:")
-        )
-        extensions.append(Extension(pin, pin.line() if pin.editable else dependency.line))
     return replace(
         lock,
         build=plan.build,
         as_of=plan.inputs.overrides.as_of,
         targets=(target_name(plan.inputs.stored_name),),
-        extensions=tuple(extensions),
         links=plan.project.links,
         torch_index=plan.torch_index,
         folder=plan.project.folder,
@@ -102,7 +94,12 @@ def _entries(lock: Lock) -> dict[str, list[tuple[str, Pin]]]:
 def _render(lock: Lock, name: str, entries: list[tuple[str, Pin]], links: Iterable[Link]) -> str:
     options = [(_OPTIONS[link.kind], portable(link.url, lock.folder)) for link in links]
     return render(
-        "lock/requirements.txt", title=_TITLES[name], lock=lock, entries=entries, options=options
+        "lock/requirements.txt",
+        title=_TITLES[name],
+        lock=lock,
+        entries=entries,
+        options=options,
+        checks_hashes=name != EXTENSIONS,
     )
 
 
@@ -152,6 +149,7 @@ def read_lock(stored: StoredLock, project: Project) -> Lock:
         inputs=manifest.inputs,
         torch=pins[TORCH],
         project=pins[PROJECT] + pins[SOURCES],
+        extensions=_read_extensions(folder, project) if EXTENSIONS in manifest.files else (),
         torch_pages=manifest.torch_pages,
         conda=conda,
         relaxed=manifest.relaxed,
@@ -163,6 +161,7 @@ def open_lock(plan: Plan, folder: Path) -> tuple[Plan, Lock]:
     """Read a lock in order to install it. Edits by hand are allowed, and gaps are not."""
     stored = StoredLock(folder, read_manifest(folder))
     lock = with_plan(read_lock(stored, plan.project), plan)
+    plan = _with_extensions_of(lock, plan)
     pinned = {pin.name for pin in lock.pins}
     missing = [d.name for d in plan.requirements if d.named and d.name not in pinned]
     if missing and not lock.conda:
@@ -178,6 +177,20 @@ def open_lock(plan: Plan, folder: Path) -> tuple[Plan, Lock]:
     return replace(plan, warnings=(*plan.warnings, *edits, *_other_hosts(lock, plan.project))), lock
 
 
+def _with_extensions_of(lock: Lock, plan: Plan) -> Plan:
+    """Let the lock say which packages are built against torch, since resolving has shown that."""
+    built, pinned = {pin.name for pin in lock.extension_pins}, {pin.name for pin in lock.pins}
+    requirements, extensions = [], []
+    for d in (*plan.requirements, *plan.extensions):
+        if d.name in built or (d.extension and d.name not in pinned):
+            extensions.append(replace(d, extension=True))
+        else:
+            requirements.append(replace(d, extension=False))
+    for name in sorted(built - {d.name for d in extensions}):
+        extensions.append(Dependency(Requirement(name), Origin("the lock"), extension=True))
+    return replace(plan, requirements=tuple(requirements), extensions=tuple(extensions))
+
+
 def _other_hosts(lock: Lock, project: Project) -> Iterator[str]:
     """Name the hosts that only the lock chooses."""
     urls = [
@@ -185,7 +198,7 @@ def _other_hosts(lock: Lock, project: Project) -> Iterator[str]:
         for d in (*project.dependencies, *project.constraints, *project.indirect)
     ]
     named = {"", *map(host_of, urls), *(host_of(link.url) for link in project.links)}
-    for pin in lock.pins:
+    for pin in (*lock.pins, *lock.extension_pins):
         if host_of(pin.url) not in named:
             host = host_of(redact(pin.url))
             yield f"The lock takes {pin.name} from {host}, which the project's files do not name."
@@ -215,6 +228,29 @@ def _read_pins(path: Path, project: Project) -> tuple[Pin, ...]:
                 raise InputError(f"{path}: {pin.name} has no hash.", _REMEDY)
             pins.append(pin)
     return tuple(pins)
+
+
+def _read_extensions(folder: Path, project: Project) -> tuple[Extension, ...]:
+    """Return the extensions that are locked. envbuild 0.1.0 locked only a folder or a commit."""
+    extensions = []
+    text = re.sub(r"\n\s*# (?=--hash=)", " ", _read(folder / EXTENSIONS))
+    for line in map(str.strip, text.splitlines()):
+        if not line or line.startswith(("#", *_OPTIONS.values())):
+            continue
+        named = not re.match(r"[\w+]+://", line)
+        try:
+            pin = _pin(
+                line if named else f"{guessed_name(re.split('[ #]', line)[0])} @ {line}", project
+            )
+        except ValueError as error:
+            if "--hash=" in line:
+                raise InputError(f"{folder / EXTENSIONS}: {error}.", _REMEDY) from error
+            continue
+        is_exact = pin.hashes or re.search(r"@[0-9a-f]{40,64}(#|$)", pin.url)
+        if pin.name and (is_exact or (pin.path and pin.path.is_dir())):
+            own = [d for d in project.dependencies if d.name == pin.name]
+            extensions.append(Extension.of(own[0], pin) if own else Extension(pin, named=named))
+    return tuple(extensions)
 
 
 def _pin(line: str, project: Project) -> Pin:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from packaging import tags
 
 from envbuilder.catalog.model import MACOS, WINDOWS, Build, numbers
-from envbuilder.project.model import Link, Origin
+from envbuilder.project.model import Dependency, Link, Origin
 from envbuilder.util.files import local_path
 from envbuilder.util.redaction import redact
 
@@ -149,11 +149,25 @@ class BuildNeeds:
 
 @dataclass(frozen=True)
 class Extension:
-    """A package that is built against torch, so that its version is not known beforehand."""
+    """A package that is built from its source, against the installed torch."""
 
     pin: Pin
-    line: str
-    """The requirement, as the project wrote it."""
+    extras: str = ""
+    """As a requirement writes them, in brackets."""
+    named: bool = True
+    """False when the pin's name is a guess from its URL."""
+
+    @classmethod
+    def of(cls, dependency: Dependency, pin: Pin) -> "Extension":
+        extras = ",".join(sorted(dependency.requirement.extras))
+        return cls(pin, f"[{extras}]" if extras else "", dependency.named)
+
+    @property
+    def line(self) -> str:
+        """The extension as a line of a requirements file."""
+        if self.pin.editable or not self.named:
+            return self.pin.url
+        return replace(self.pin, name=f"{self.pin.name}{self.extras}").line()
 
 
 @dataclass(frozen=True)
@@ -208,17 +222,23 @@ class Lock:
             self,
             torch=tuple(pin for pin in self.torch if pin.name not in names),
             project=tuple(pin for pin in self.project if pin.name not in names),
+            extensions=tuple(e for e in self.extensions if e.pin.name not in names),
         )
 
     @property
     def pins(self) -> tuple[Pin, ...]:
         return self.torch + self.project
 
+    @property
+    def extension_pins(self) -> tuple[Pin, ...]:
+        return tuple(extension.pin for extension in self.extensions)
+
     def versions(self) -> dict[str, str]:
         """Return the version of every package, for comparing two locks."""
+        pins = [pin for pin in (*self.pins, *self.extension_pins) if not pin.path]
         return {
             **{conda_label(package.name): package.version for package in self.conda_packages},
-            **{pin.name: pin.version or redact(pin.url) for pin in self.pins if not pin.path},
+            **{pin.name: pin.version or redact(pin.url) for pin in pins},
         }
 
 
@@ -240,8 +260,10 @@ class Preferences:
     pins: tuple[str, ...] = ()
     conda: CondaLock | None = None
     moving: frozenset[str] = frozenset()
+    extensions: tuple[Extension, ...] = ()
 
     @classmethod
     def of(cls, lock: Lock, moving: frozenset[str]) -> "Preferences":
         kept = (pin for pin in lock.pins if pin.name not in moving and not pin.path)
-        return cls(tuple(pin.line() for pin in kept), lock.conda, moving)
+        extensions = tuple(e for e in lock.extensions if e.pin.name not in moving)
+        return cls(tuple(pin.line() for pin in kept), lock.conda, moving, extensions)

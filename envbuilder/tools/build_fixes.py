@@ -18,15 +18,17 @@ class BuildFixes:
     def __init__(
         self, progress: Progress, known: Mapping[str, BuildNeeds] | None = None, *, uses_pip: bool
     ) -> None:
-        """pip cannot add to a build's environment, so with it nothing is learnt but the hint."""
+        """pip cannot add to an isolated build's environment, so there only the hint is learnt."""
         self.needs = dict(known or {})
         self._progress, self._uses_pip = progress, uses_pip
         self._failures: dict[str, list[BuildFailure]] = {}
 
-    def learn_from(self, failure: BuildFailure, python: str, trusted: Collection[str]) -> bool:
+    def learn_from(
+        self, failure: BuildFailure, python: str, trusted: Collection[str], *, isolated: bool = True
+    ) -> bool:
         """Change what the package's build gets. Return whether to try it again."""
         name = failure.name
-        if self._uses_pip or not name:
+        if (self._uses_pip and isolated) or not name:
             return False
         earlier = self._failures.setdefault(name, [])
         if earlier and earlier[-1].version != failure.version:
@@ -50,7 +52,7 @@ class BuildFixes:
         dependent = f", which {failure.required_by} needs," if failure.required_by else ""
         message = f"{failure}{dependent} could not be built on Python {python}:\n"
         message += failure.first_error
-        if self._uses_pip and (fix := failure.next_fix(BuildNeeds(), python, ())):
+        if not earlier and (fix := failure.next_fix(BuildNeeds(), python, ())):
             lacking = BuildNeeds().adding(fix.requires, fix.variables)
             return message, f"pip cannot give a build {lacking}, and --installer uv can."
         if tried := self.needs.get(failure.name):

@@ -1,11 +1,12 @@
-"""Cloning a project, and asking a checkout its date."""
+"""Cloning a project or a requirement, and asking a repository about its commits."""
 
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timezone
 from pathlib import Path
+from urllib.parse import unquote
 
 from envbuilder.config.settings import Settings
 from envbuilder.project.recipes import recipe_of_checkout
@@ -23,6 +24,61 @@ _NO_PROMPTS = {
     "GCM_INTERACTIVE": "never",
 }
 _CREDENTIALS = re.compile(r"(?i)(https?://)[^/]*@([^/]+/)")
+_REQUIREMENT = re.compile(r"(?i)git\+(\w+://[^/]*/[^@#]*)(?:@([^#]*))?(?:#(.*))?")
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """The parts of a `git+URL@REF#FRAGMENT`."""
+
+    url: str
+    ref: str
+    fragment: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Requirement | None":
+        match = _REQUIREMENT.fullmatch(text)
+        return cls(match[1], unquote(match[2] or ""), match[3] or "") if match else None
+
+    def __str__(self) -> str:
+        return f"git+{self.url}@{self.ref}" + (f"#{self.fragment}" if self.fragment else "")
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", self.ref))
+
+
+def commit_of(requirement: Requirement, settings: Settings) -> str:
+    """Return the commit that the ref stands for today."""
+    if requirement.is_exact:
+        return requirement.ref
+    ref = requirement.ref or "HEAD"
+    check_ref(ref)
+    url, variables = _access(requirement.url, settings)
+    with Root.temporary() as scratch:
+        listed = _git(scratch.folder, "ls-remote", "--", url, ref, f"{ref}^{{}}", env=variables)
+        commits = {name: commit for commit, name in re.findall(r"(\w+)\t(.*)", listed.stdout)}
+        for name in (ref, f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}"):
+            if name in commits:
+                return str(commits[name])
+        # It is a commit's short name, or else this says what is wrong.
+        _clone_whole(url, scratch.folder / "clone", ref, variables)
+        return _git(scratch.folder / "clone", "rev-parse", "HEAD").stdout.strip()
+
+
+def check_out(requirement: Requirement, destination: Path, settings: Settings) -> None:
+    """Clone it at its ref, with its submodules, unless an earlier run has."""
+    with Root(destination.parent).file_lock(f"{destination.name}.lock"):
+        if not destination.exists():
+            url, variables = _access(requirement.url, settings)
+            _clone_whole(url, destination, requirement.ref, variables)
+
+
+def clean(checkout: Path) -> None:
+    """Undo whatever a build has left in the checkout."""
+    for command in (("reset", "--hard", "--quiet"), ("clean", "-dffxq")):
+        _git(checkout, *command)
+        _git(checkout, "submodule", "foreach", "--recursive", "git", *command)
 
 
 def clone(source: Source, destination: Path, ref: str | None, settings: Settings) -> Source:
@@ -37,11 +93,8 @@ def clone(source: Source, destination: Path, ref: str | None, settings: Settings
     try:
         if os.path.lexists(destination) and not _is_empty_folder(destination):
             _check_reusable(destination, url, ref)
-        elif settings.offline and not url.startswith("file:"):
-            raise InstallError(f"Cannot clone {url} while offline.", "Run again without --offline.")
         else:
-            variables = settings.network_variables() | _configuration(source.repository)
-            _clone_whole(url, destination, ref, variables)
+            _clone_whole(url, destination, ref, _access(source.repository, settings)[1])
     except OSError as error:
         raise InstallError(
             f"Cannot clone into {destination}: {error.strerror}.", "Choose another folder."
@@ -76,6 +129,14 @@ def _git(folder: Path, *arguments: str | Path, env: Mapping[str, str] | None = N
 
 def _is_empty_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink() and not any(path.iterdir())
+
+
+def _access(repository: str, settings: Settings) -> tuple[str, dict[str, str]]:
+    """Return the URL without its credentials, and the variables with which git can reach it."""
+    url = _CREDENTIALS.sub(r"\1\2", repository, count=1)
+    if settings.offline and not url.startswith("file:"):
+        raise InstallError(f"Cannot clone {url} while offline.", "Run again without --offline.")
+    return url, settings.network_variables() | _configuration(repository)
 
 
 def _configuration(repository: str) -> dict[str, str]:

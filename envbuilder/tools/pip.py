@@ -8,13 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from packaging.utils import canonicalize_name
+
 from envbuilder.config.settings import Settings
 from envbuilder.lockfile.model import Pin
 from envbuilder.machine.host import this_platform
 from envbuilder.project.model import Link, open_links
 from envbuilder.tools import compile_files
+from envbuilder.tools.build_failure import BuildFailure
 from envbuilder.tools.failures import check, index_failure
-from envbuilder.tools.protocols import InstallOptions, PythonSource, Spec
+from envbuilder.tools.protocols import BuildError, InstallOptions, PythonSource, Spec
 from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError, InstallError
@@ -156,7 +159,22 @@ class PipInstaller:
         if _BAD_HASH in result.stderr and "Using cached" in result.stdout:
             self._progress.note("The cache may be damaged. Downloading again.")
             result = self._attempt(options)
+        if not result.ok and (failure := _build_failure(result)):
+            raise BuildError(failure)
         check(result, "The installation")
+
+    def build_wheel(
+        self, python: Path, source: Path, folder: Path, variables: Mapping[str, str]
+    ) -> None:
+        options = ("--no-deps", "--no-build-isolation", "--no-cache-dir", f"--wheel-dir={folder}")
+        result = process.run(
+            [python, "-I", "-m", "pip", "wheel", *options, source],
+            env={**pip_variables(self._settings), **variables},
+            cwd=folder,
+            on_line=self._progress.detail,
+        )
+        if not result.ok:
+            raise BuildError(BuildFailure("", "", result.stderr))
 
     def uninstall(self, python: Path, names: Sequence[str]) -> None:
         result = process.run([python, "-I", "-m", "pip", "uninstall", "--yes", *names])
@@ -180,6 +198,18 @@ class PipInstaller:
             for folder in self._settings.cache_dir.glob("pip/http*"):
                 Root(self._settings.cache_dir).discard(folder)
         return result
+
+
+def _build_failure(result: process.Result) -> BuildFailure | None:
+    """Return the failure if a package's own build is what failed, and not git or a download."""
+    said = result.stderr
+    if "subprocess-exited-with-error" not in said or hints.for_git(said):
+        return None
+    # Unless it got as far as the wheel, it is the last package that pip spoke of.
+    named = re.findall(r"Failed building (?:wheel|editable) for ([\w.-]+)()", said)[:1]
+    named = named or re.findall(r"Collecting ([\w.-]+)(?:==(\S+))?", result.stdout + said)
+    name, version = named[-1] if named else ("", "")
+    return BuildFailure(canonicalize_name(name), version, said)
 
 
 def _without_traceback(text: str) -> str:

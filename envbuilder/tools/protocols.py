@@ -122,6 +122,10 @@ class InstallOptions:
     constraints_file: str | None = None
     requirements: tuple[str, ...] = ()
     links: tuple[Link, ...] = ()
+    index: bool = True
+    """Whether the main index is asked, and not the `links` alone."""
+    target: Path | None = None
+    """A folder to install into, in place of the Python's own."""
     dependencies: bool = True
     require_hashes: bool = False
     wheels_only: bool = False
@@ -134,6 +138,8 @@ class InstallOptions:
     def arguments(self) -> list[str]:
         """Return the arguments for `pip install` or `uv pip install`, which spell them alike."""
         flags = {
+            "--no-index": not self.index,
+            f"--target={self.target}": self.target,
             "--no-deps": not self.dependencies,
             "--require-hashes": self.require_hashes,
             "--only-binary=:all:": self.wheels_only,
@@ -155,6 +161,11 @@ class Installer(Protocol):
 
         `find_damaged` names the newly installed packages whose files are not as they list them.
         """
+
+    def build_wheel(
+        self, python: Path, source: Path, folder: Path, variables: Mapping[str, str]
+    ) -> None:
+        """Build a folder or an archive with the Python's own packages, or raise `BuildError`."""
 
     def uninstall(self, python: Path, names: Sequence[str]) -> None:
         """Remove the packages from the Python's environment."""

@@ -222,6 +222,20 @@ class UvInstaller:
         _check_built(result)
         check(result, "The installation")
 
+    def build_wheel(
+        self, python: Path, source: Path, folder: Path, variables: Mapping[str, str]
+    ) -> None:
+        options = ["--wheel", "--no-build-isolation", "--no-sources", "--force-pep517"]
+        result = run_uv(
+            ["build", *options, f"--python={python}", f"--out-dir={folder}", source],
+            self._settings,
+            variables=variables,
+            cwd=folder,
+            on_line=self._progress.detail,
+        )
+        if not result.ok:
+            raise BuildError(BuildFailure("", "", _without_advice(result.stderr)))
+
     def uninstall(self, python: Path, names: Sequence[str]) -> None:
         arguments = ["pip", "uninstall", f"--python={python}", *names]
         check(run_uv(arguments, self._settings), "Uninstalling")
@@ -289,9 +303,14 @@ def _build_failure(said: str) -> BuildFailure | None:
     return BuildFailure(
         name=canonicalize_name(named[1]) if named else "",
         version=(named and named[2]) or "",
-        output=re.split(r"(?m)^\s*(?:hint|help): ", said)[0],
+        output=_without_advice(said),
         required_by=dependent[1] if dependent else "",
     )
+
+
+def _without_advice(said: str) -> str:
+    """Drop uv's hints, which are about files that the user does not have."""
+    return re.split(r"(?m)^ {0,2}(?:hint|help): ", said)[0]
 
 
 def _check_built(result: process.Result) -> None:
