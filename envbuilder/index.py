@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import requests
@@ -123,6 +123,18 @@ class Index:
                 check_cancelled()
                 digest.update(chunk)
         return digest.hexdigest()
+
+    @abandonable
+    def save(self, url: str, file: IO[bytes]) -> None:
+        """Write a download to the file."""
+        for chunk in self._body(url):
+            check_cancelled()
+            file.write(chunk)
+
+    def _body(self, url: str) -> Iterator[bytes]:
+        """Yield a download, so that the caller's failed write is not taken for a network fault."""
+        with self._get(url, stream=True) as response:
+            yield from response.iter_content(_CHUNK)
 
     @abandonable
     def check_reachable(self, file: File) -> None:

@@ -14,6 +14,7 @@ from envbuilder.environment.environment import Environment
 from envbuilder.environment.record import (
     Fingerprints,
     Record,
+    is_same_lock,
     lock_folder,
     lock_to_json,
 )
@@ -169,4 +170,5 @@ class MatchingEnvironment:
         from envbuilder.lockfile.lock_files import open_lock
 
         assert self.first_plan.lock
-        return lock_to_json(open_lock(self.first_plan, self.first_plan.lock)[1]) == self.record.lock
+        _, lock = open_lock(self.first_plan, self.first_plan.lock)
+        return is_same_lock(lock_to_json(lock), self.record.lock)

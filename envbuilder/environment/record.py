@@ -129,10 +129,15 @@ def lock_to_json(lock: Lock) -> LockDocument:
             {"name": p.name, "version": p.version, "md5": p.md5} for p in lock.conda_packages
         ],
     }
-    # A local folder is in every lock alike, and the records of envbuild 0.1.0 lack the key.
-    if extensions := [pin for pin in lock.extension_pins if pin.hashes or not pin.path]:
-        document["extensions"] = list(map(entry, extensions))
+    if lock.extensions:
+        document["extensions"] = list(map(entry, lock.extension_pins))
     return document
+
+
+def is_same_lock(one: LockDocument, other: LockDocument) -> bool:
+    """Compare two locks. Those of envbuild 0.1.0 list no extensions, and match any."""
+    theirs = dict(other)
+    return all(theirs.get(key, value) == value for key, value in one.items())
 
 
 def write_record(prefix: Path, record: Record) -> None:

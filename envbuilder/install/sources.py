@@ -133,7 +133,7 @@ def _archive(pin: Pin, lock: Lock, cache: Root, settings: Settings) -> Path:
     name = PurePosixPath(unquote(urlsplit(url).path)).name
     with Root.temporary(settings.scratch()) as scratch, Index(None, settings) as index:
         with scratch.create(name) as file:
-            index.download(url, file)
+            index.save(url, file)
         sha256 = _check_hash(scratch.folder / name, pin)
         return Root(settings.cache_dir).move(scratch.folder / name, cache.folder / sha256 / name)
 

@@ -199,21 +199,6 @@ def test_a_git_url_is_cloned_at_its_ref_and_left_clean(shop):
     assert subprocess.check_output(["git", "-C", shop.folder / "upstream", "status", "-s"]) == b""
 
 
-def test_an_extension_is_built_last_against_the_installed_torch(shop):
-    shop.server.add(*BUILD_TOOLS)
-    shop.server.add(sdist("kernels", "1.0", before_build="import torch", requires=["pillow"]))
-    shop.require("kernels")
-
-    refused = shop.create("--json")
-    built = shop.create("--extension", "kernels", "--json")
-
-    assert refused.json["error"]["command"].endswith("--extension kernels")
-    assert installed(shop.prefix).items() >= {"kernels": "1.0", "pillow": "11.0"}.items()
-    assert ("import extensions", "kernels") in [
-        (c["name"], c["detail"]) for c in built.json["checks"]
-    ]
-
-
 def test_a_missing_nvcc_is_found_before_anything_is_installed(shop):
     shop.server.add(*BUILD_TOOLS)
     shop.require("flash-attn")

@@ -67,9 +67,14 @@ def source_tree(name, version, *, requires=(), files=None, before_build="", buil
     }
 
 
-def sdist(name, version, *, pkg_info=False, **options):
-    """With `pkg_info` it has metadata of version 2.1, which no resolver takes without a build."""
+def sdist(name, version, *, pkg_info=False, static=False, **options):
+    """With `pkg_info` it has metadata of version 2.1, which no resolver takes without a build.
+
+    With `static` it has metadata that uv does take.
+    """
     files = source_tree(name, version, **options)
+    if static:
+        files["PKG-INFO"] = _metadata(name, version, options.get("requires", ()), "")
     if pkg_info:
         metadata = _metadata(name, version, options.get("requires", ()), "")
         files["PKG-INFO"] = metadata.replace("Metadata-Version: 2.2", "Metadata-Version: 2.1")

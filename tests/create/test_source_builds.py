@@ -1,0 +1,136 @@
+"""Source releases that do not build as they are."""
+
+import json
+
+import pytest
+
+from tests.support.git import commit_files
+from tests.support.torch import PYTHON, envbuild, installed
+from tests.support.wheels import sdist, source_tree, wheel
+
+pytestmark = pytest.mark.slow
+
+
+def manifest(folder):
+    return json.loads((folder / "manifest.json").read_text())
+
+
+@pytest.fixture
+def setuptools(shop):
+    shop.server.add(wheel("setuptools", "81.0", files={"pkg_resources.py": ""}))
+    shop.server.add(wheel("setuptools", "82.0"), wheel("numpy", "2.0"))
+
+
+@pytest.mark.parametrize("static_metadata", [False, True])
+def test_a_build_gets_what_it_lacks_and_the_lock_remembers(shop, setuptools, static_metadata):
+    code = "import pkg_resources, numpy"
+    old = sdist(
+        "old", "1.0", before_build=code, build_requires=["setuptools"], static=static_metadata
+    )
+    shop.server.add(old)
+    shop.require("old")
+
+    run = shop.create()
+
+    assert run.code == 0, run.said
+    assert "old 1.0 again with setuptools<82, since it imports pkg_resources" in run.said
+    assert installed(shop.prefix).keys() & {"old", "numpy", "setuptools"} == {"old"}
+    lock = shop.prefix / ".envbuild/lock"
+    assert manifest(lock)["build_needs"]["old"]["requires"] == ["numpy", "setuptools<82"]
+    elsewhere = {"ENVBUILD_CACHE_DIR": str(shop.folder / "another cache")}
+    second = shop.create("--lock", lock, "--prefix", shop.folder / "second", env=elsewhere)
+    assert second.code == 0, second.said
+    assert "again with" not in second.said
+
+
+def test_a_lock_is_the_same_from_a_warm_cache(shop, setuptools):
+    shop.server.add(sdist("old", "1.0", before_build="import numpy"))
+    shop.require("old")
+
+    first, again = (shop.run("lock", "--upgrade", "--json").json["locks"][0] for _ in range(2))
+
+    assert again["status"] == "unchanged"
+    assert "old" in manifest(shop.folder / first["folder"])["build_needs"]
+
+
+def test_a_variable_reaches_only_the_build_that_needs_it(shop):
+    wanted = "'CMAKE_POLICY_VERSION_MINIMUM' in __import__('os').environ"
+    message = "Compatibility with CMake < 3.5 has been removed"
+    shop.server.add(sdist("old", "1.0", before_build=f"assert {wanted}, {message!r}"))
+    shop.server.add(sdist("other", "1.0", before_build=f"assert not {wanted}"))
+    shop.require("old", "other")
+
+    assert shop.create().code == 0
+    assert installed(shop.prefix).keys() >= {"old", "other"}
+
+
+@pytest.mark.parametrize("kind", ["repository", "editable"])
+def test_a_url_without_a_name_gets_what_it_lacks_too(shop, setuptools, kind):
+    files = source_tree("real-name", "1.0", before_build="import numpy")
+    commit_files(shop.project / "api", files)
+    url = f"git+{(shop.project / 'api').as_uri()}"
+    shop.require(url if kind == "repository" else "-e ./api")
+
+    run = shop.create()
+
+    assert run.code == 0, run.said
+    assert "real-name" in installed(shop.prefix)
+    assert list(manifest(shop.prefix / ".envbuild/lock")["build_needs"]) == ["real-name"]
+
+
+def test_a_failed_build_is_short_and_tries_no_other_python(shop):
+    said = (
+        "print('noise\\n' * 80 + 'a.c:9:10: fatal error: portaudio.h: No such file or directory')"
+    )
+    shop.server.add(sdist("sound", "1.0", before_build=f"{said}; raise SystemExit(1)"))
+    shop.server.add(wheel("player", "1.0", requires=["sound==1.0"]))
+    shop.require("player")
+
+    run = envbuild("create", shop.project, "--torch=2.14.1", env={**shop.env, "COLUMNS": "80"})
+
+    assert run.code == 3
+    assert "Trying" not in run.said
+    assert "sound 1.0, which player needs, could not be built" in run.said
+    assert "a.c:9:10: fatal error: portaudio.h" in run.said
+    assert "portaudio" in run.said.partition("hint:")[2].partition("install")[2]
+    assert len(run.stderr.splitlines()) < 15
+    with open(run.stderr.rpartition("log: ")[2].strip()) as log:  # noqa: PTH123
+        assert log.read().count("noise") >= 80
+
+
+def test_a_failed_build_leads_to_a_python_with_a_wheel(shop):
+    tag = f"cp{PYTHON.replace('.', '')}"
+    if PYTHON == "3.12":
+        pytest.skip("the first choice is this very Python")
+    shop.server.add(sdist("fast", "1.0", before_build="raise SystemExit(1)"))
+    shop.server.add(wheel("fast", "1.0", tag=f"{tag}-{tag}-manylinux_2_17_x86_64"))
+    shop.require("fast==1.0")
+
+    run = envbuild("plan", shop.project, "--resolve", "--torch=2.14.1", "--json", env=shop.env)
+
+    assert run.json["python"] == PYTHON
+    assert run.said.count("Trying") == 1
+
+
+def test_falling_back_years_is_a_warning(shop):
+    shop.server.add(wheel("games", "0.1"), wheel("stable", "1.0"), uploaded="2018-01-01")
+    other = wheel("games", "0.2", tag="cp27-cp27mu-manylinux1_x86_64")
+    shop.server.add(other, sdist("games", "0.2"), uploaded="2021-06-01")
+    shop.require("games", "stable")
+
+    warnings = shop.run("plan", "--resolve", "--json").json["warnings"]
+
+    assert [text for text in warnings if "fallen back" in text] == [
+        "games has fallen back to 0.1, of 2018; the newest is 0.2, of 2021. "
+        "--with 'games>=0.2' asks for that."
+    ]
+
+
+def test_relax_is_offered_only_if_it_resolves(shop):
+    shop.server.add(wheel("plots", "1.0", requires=["absent"]))
+    shop.require("plots==1.0")
+    assert shop.create("--json").json["error"]["command"] is None
+
+    shop.server.add(wheel("plots", "2.0"))
+    fresh = {"ENVBUILD_CACHE_DIR": str(shop.folder / "another cache")}
+    assert shop.create("--json", env=fresh).json["error"]["command"].endswith("--relax")
