@@ -22,7 +22,7 @@ _LONGEST_LINE = 240
 _ERROR_LINES = (
     r".*(?:[:(]\d+\)?: (?:fatal |catastrophic )?error\b|^nvcc fatal|^cc1\w*: (?:fatal )?error).*",
     r"\S+\.p(?:yx|xd|xi):\d+:\d+: .*",
-    r"CMake Error.*(?::\n.*)?",
+    r"CMake Error.*(?:(?<=:)\n.*)?",
     r".*\bld: (?:cannot find|error).*|.*undefined reference to.*",
     r"Package .* not found.*",
     r"(?:\w+\.)*\w+(?:Error|Exception|Version|Requirement): .*",

@@ -64,6 +64,7 @@ def run_uv(
         "UV_CACHE_DIR": str(settings.cache_dir / "uv"),
         "UV_PYTHON_DOWNLOADS": "never",
         "UV_NO_CONFIG": "1",
+        "UV_NO_WRAP": "1",
         # A project's own index goes first, and the main one supplies what it lacks.
         "UV_INDEX_STRATEGY": "unsafe-first-match",
         "UV_DEFAULT_INDEX": settings.index_url,

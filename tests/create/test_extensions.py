@@ -150,7 +150,7 @@ def test_its_build_gets_packages_that_the_environment_does_not(shop, builds):
 
 
 def test_a_failed_compile_shows_its_first_error(shop, builds):
-    said = "print('k.cu:3:2: error: #error X'); raise RuntimeError('Error compiling objects')"
+    said = "print('k.cu:3:2: error: #error X')\nraise RuntimeError('Error compiling objects')"
     shop.server.add(sdist("kernels", "1.0", before_build=f"{builds.code}\n{said}"))
     shop.require("kernels")
 
