@@ -150,7 +150,7 @@ class _Update:
 
     def _check_upgraded_names(self, results: list[_Resolved]) -> None:
         locks = [lock for result in results for lock in (result.lock, result.earlier) if lock]
-        names = {pin.name for lock in locks for pin in lock.pins}
+        names = {pin.name for lock in locks for pin in (*lock.pins, *lock.extension_pins)}
         names |= {package.name for lock in locks if lock.conda for package in lock.conda.packages}
         if unknown := sorted((self._upgrade or set()) - names):
             hint = did_you_mean(unknown[0], names, "Check the name.")
