@@ -85,7 +85,7 @@ def faults(session):
 
 @nox.session(default=False)
 def e2e(session):
-    """Build real environments from PyPI and conda-forge. Takes about 15 GB of disk."""
+    """Build real environments from PyPI and conda-forge. Takes about 20 GB of disk."""
     pytest(session, "-m", "e2e")
 
 

@@ -106,7 +106,7 @@ class Builder:
         warnings = tuple(preflight.check_system(plan, lock))
         ExtensionBuilder(lock, prefix, plan.gpus, self._tools).check()
         if self._session.request.cuda_toolkit:
-            toolkit = Toolchain(lock.build, plan.gpus, self._tools).activation_variables(prefix)
+            toolkit = self._toolchain(plan, lock).activation_variables(prefix)
             plan = replace(plan, variables={**plan.variables, **toolkit})
         python = BACKENDS[lock.backend](self._tools).base_python(lock)
         preflight.check_space(
@@ -199,9 +199,15 @@ class Builder:
             return None
 
     def _sync(self, plan: Plan, lock: Lock) -> Lock:
-        return self._environment.sync(
+        synced = self._environment.sync(
             lock, self._tools, gpus=plan.gpus, variables=plan.variables, fresh=self._fresh
         )
+        if self._session.request.cuda_toolkit:
+            self._toolchain(plan, lock).finish_activation(self._environment.prefix)
+        return synced
+
+    def _toolchain(self, plan: Plan, lock: Lock) -> Toolchain:
+        return Toolchain(lock.build, plan.gpus, self._tools, {pin.name for pin in lock.pins})
 
     def _verify(self, plan: Plan, lock: Lock) -> Report:
         recipe = plan.project.recipe

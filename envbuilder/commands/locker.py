@@ -28,7 +28,8 @@ class Locker:
             context.catalog,
             context.progress,
             session.interpreter,
-            compiles=any(d.extension for d in session.inputs.project.dependencies),
+            compiles=session.request.cuda_toolkit
+            or any(d.extension for d in session.inputs.project.dependencies),
             own_settings=own_settings,
         )
 

@@ -23,6 +23,7 @@ from envbuilder.lockfile.manifest import read_manifest
 from envbuilder.lockfile.store import StoredLock, plan_with
 from envbuilder.machine.file import machine_to_json
 from envbuilder.plan.model import Plan
+from envbuilder.tools.toolbox import Toolbox
 from envbuilder.util.errors import InputError
 from envbuilder.util.files import local_path, shipped_folder
 from envbuilder.util.redaction import redact
@@ -102,6 +103,8 @@ class MatchingEnvironment:
         if not (record and _is_same_request(session, prefix, record, now)):
             return None
         existing = cls(session, first_plan, prefix, record)
+        if session.request.cuda_toolkit and not existing._has_its_toolkit():
+            return None
         if existing._follows_stored_lock:
             return existing if existing._has_the_stored_lock() else None
         # Flags that describe another machine ask for that machine's build.
@@ -165,6 +168,13 @@ class MatchingEnvironment:
         return bool(
             lock and (insisted or not lock.is_relative_to(shipped_folder("lockfiles") / "recipes"))
         )
+
+    def _has_its_toolkit(self) -> bool:
+        from envbuilder.install.toolchain import Toolchain
+
+        plan, context = self.first_plan, self.session.context
+        tools = Toolbox(context.settings, context.catalog, context.progress)
+        return Toolchain(plan.build, plan.gpus, tools).is_served_by(self.record.plan["variables"])
 
     def _has_the_stored_lock(self) -> bool:
         from envbuilder.lockfile.lock_files import open_lock

@@ -94,6 +94,7 @@ def prepare(
     has_gpu = partial(_has_gpu, context, request, source, locking=not machines)
     project = load_project(source, _selection(request), catalog, has_gpu)
     project = _with_extensions(project, request.extension)
+    project = replace(project, compiles_at_run_time=request.cuda_toolkit)
     project = replace(project, addresses=settings.project_addresses, main_index=settings.index_url)
     if hint := staleness_hint(catalog, date.today()):
         project = replace(project, notes=(*project.notes, hint))

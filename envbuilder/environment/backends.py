@@ -104,12 +104,11 @@ class CondaBackend:
     def resolve(
         self, plan: Plan, resolver: Resolver, preferences: Preferences
     ) -> tuple[Plan, Lock]:
-        from envbuilder.install.toolchain import conda_tools
         from envbuilder.resolve.conda import CondaLocker
 
         tools = self._tools
         locker = CondaLocker(
-            tools.conda.program, resolver, tools.settings, tools.progress, conda_tools, preferences
+            tools.conda.program, resolver, tools.settings, tools.progress, preferences
         )
         with tools.progress.step("Resolving"):
             return locker.lock(plan)

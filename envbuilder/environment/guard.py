@@ -52,7 +52,10 @@ def write_constraints(prefix: Path, lock: Lock, catalog: Catalog) -> Path:
 def install_guard(
     prefix: Path, hook: Callable[[Root, Snippet], None], variables: Mapping[str, str]
 ) -> None:
-    """Point pip and uv at the constraints, and have activation set the variables too."""
+    """Point pip and uv at the constraints, and have activation set the variables too.
+
+    The folder in the variable `_ENVBUILD_PATH` also goes first on the PATH until deactivation.
+    """
     url, names = _url(prefix), ["UV_CONSTRAINT", "PIP_CONSTRAINT", *variables]
 
     def snippet(shell: str, activating: bool) -> str:

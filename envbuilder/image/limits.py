@@ -25,6 +25,11 @@ def check_inputs(inputs: PlanInputs) -> None:
             "An image holds a venv, and this project would be built with conda.",
             "Add --backend venv, which takes the conda file's packages from PyPI.",
         )
+    if inputs.project.compiles_at_run_time:
+        raise InputError(
+            "An image cannot hold the compilers that --cuda-toolkit supplies.",
+            "Drop the flag, or run `envbuild create --cuda-toolkit` on the machine.",
+        )
 
 
 def check_plan(plan: Plan) -> None:

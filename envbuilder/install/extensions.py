@@ -84,7 +84,7 @@ class ExtensionBuilder:
 
     @property
     def _toolchain(self) -> Toolchain:
-        return Toolchain(self.lock.build, self.gpus, self.tools)
+        return Toolchain(self.lock.build, self.gpus, self.tools, {p.name for p in self.lock.pins})
 
     def _key(self, source: Source) -> str:
         """Digest all that decides what the built wheel holds."""

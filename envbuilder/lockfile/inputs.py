@@ -40,6 +40,8 @@ def inputs_digest(project: Project) -> str:
         "python": str(to_minor_level(union.alternatives[-1]) if union else project.python),
         "links": [_link_parts(link, project) for link in project.links],
     }
+    if project.compiles_at_run_time:  # Only then, so that older locks and records still match.
+        inputs["flags"] = ["cuda-toolkit"]
     return digest(redact(json.dumps(inputs), short_tokens=False))
 
 

@@ -82,7 +82,7 @@ def plan_for(
     later_caps = []
     for cap in catalog.caps_of(build.torch, inputs.platform):
         contradicted = _contradicts(cap.requirement, wanted + limits)
-        if not _is_due(cap, wanted):
+        if not _is_due(cap, wanted, project):
             if not contradicted:
                 later_caps.append(cap)
         elif cap.soft and contradicted:
@@ -177,12 +177,12 @@ def _gpu_variables(inputs: PlanInputs, build: Build) -> dict[str, str]:
     return {}
 
 
-def _is_due(cap: Cap, wanted: list[Dependency]) -> bool:
+def _is_due(cap: Cap, wanted: list[Dependency], project: Project) -> bool:
     """Tell whether the project's own lines already show that the cap applies."""
     if cap.when is None:
         return True
     if cap.when.name == _EXTENSIONS:
-        return any(dependency.extension for dependency in wanted)
+        return project.compiles_at_run_time or any(dependency.extension for dependency in wanted)
     return _implied(cap.when, wanted)
 
 

@@ -181,3 +181,5 @@ class Project:
     """The file that was read is one of conda's."""
     variables: Mapping[str, str] = field(default_factory=dict)
     """Set on activation."""
+    compiles_at_run_time: bool = False
+    """`--cuda-toolkit`: it needs the tools that build an extension, whether or not it has one."""

@@ -1,7 +1,6 @@
 """Locking the conda side with conda-lock, so that conda and pip share no package."""
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,11 +37,9 @@ class CondaLocker:
         resolver: Resolver,
         settings: Settings,
         progress: Progress,
-        tools: Callable[[Plan], list[str]],
         preferences: Preferences,
     ) -> None:
-        """Take from `tools` the conda specs of the compilers that a plan needs."""
-        self._program, self._resolver, self._tools = program, resolver, tools
+        self._program, self._resolver = program, resolver
         self._settings, self._progress, self._preferences = settings, progress, preferences
 
     def lock(self, plan: Plan) -> tuple[Plan, Lock]:
@@ -128,7 +125,7 @@ class CondaLocker:
     def _solve(self, plan: Plan, more: list[str]) -> CondaLock:
         """Solve. An earlier lock stands if nothing has changed; else its named packages stay."""
         wanted = [f"{d.name} {d.version}".strip() for d in plan.project.conda]
-        asked = tuple(sorted([f"python {plan.python}.*", "pip", *wanted, *self._tools(plan)]))
+        asked = tuple(sorted([f"python {plan.python}.*", "pip", *wanted]))
         old, moving = self._preferences.conda, self._preferences.moving
         if old and not more:
             if old.specs == asked and not any(moving & {p.name} for p in old.packages):

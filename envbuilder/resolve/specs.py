@@ -45,7 +45,8 @@ def _spec(plan: Plan, constraints: tuple[str, ...]) -> Spec:
     family, as_of = plan.inputs.catalog.policy.family, plan.inputs.overrides.as_of
     # The resolver decides in this order, so the project's packages get their say before torch.
     ordered = sorted(plan.requirements, key=lambda dependency: dependency.name in family)
-    tools = ("pip", *(_BUILD_TOOLS if plan.extensions else ()))
+    compiles = plan.extensions or plan.project.compiles_at_run_time
+    tools = ("pip", *(_BUILD_TOOLS if compiles else ()))
     day = torch_day(plan)
     return Spec(
         target=wheel_platform(plan),

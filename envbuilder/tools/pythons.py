@@ -8,6 +8,7 @@ from pathlib import Path
 
 from envbuilder.config.settings import Settings
 from envbuilder.tools import rattler
+from envbuilder.tools.fetching import is_fetched
 from envbuilder.util import process
 from envbuilder.util.errors import InputError, InstallError
 from envbuilder.util.progress import Progress
@@ -130,7 +131,7 @@ class Pythons:
         )
 
     def _places(self, version: str) -> Iterator[Path]:
-        if rattler.is_fetched(self._home(version)):
+        if is_fetched(self._home(version)):
             yield conda_python(self._home(version))
         if version == "{}.{}".format(*sys.version_info):
             yield Path(sys.executable)

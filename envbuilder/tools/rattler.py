@@ -4,41 +4,34 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from envbuilder.config.settings import Settings
+from envbuilder.tools.fetching import fetching
 from envbuilder.tools.on_demand import python_with
 from envbuilder.util import hints, process
-from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
 from envbuilder.util.progress import Progress
 
-_READY = ".envbuild-ready"
 _SCRIPT = Path(__file__).with_name("rattler_script.py")
-
-
-def is_fetched(folder: Path) -> bool:
-    return (folder / _READY).exists()
 
 
 def fetch(spec: str, folder: Path, settings: Settings, progress: Progress) -> None:
     """Install the conda spec into the folder, unless an earlier run has."""
-    if is_fetched(folder):
-        return
-    if settings.offline:
-        raise InstallError(f"{spec} is not on this machine.", "Drop --offline to fetch it.")
-    parent = Root(folder.parent)
-    parent.make_folder()
-    with parent.file_lock(f"{folder.name}.lock"), progress.step(f"Fetching {spec}"):
-        if is_fetched(folder):
+    fetch_all(spec, [spec], folder, settings, progress)
+
+
+def fetch_all(
+    what: str, specs: Sequence[str], folder: Path, settings: Settings, progress: Progress
+) -> None:
+    """Install the specs, which the user knows as `what`, unless an earlier run has."""
+    with fetching(what, folder, settings, progress) as is_needed:
+        if not is_needed:
             return
-        parent.remove(folder)
-        result = run_rattler("install", [spec, str(folder)], settings, progress)
+        result = run_rattler("install", [str(folder), *specs], settings, progress)
         if not result.ok:
-            parent.discard(folder)
             raise InstallError(
-                f"{spec} could not be fetched from {settings.conda_channel}:\n{result.tail(6)}",
+                f"{what} could not be fetched from {settings.conda_channel}:\n{result.tail(6)}",
                 hints.for_disk(result.stderr)
                 or "Install it yourself, or name a mirror with --conda-channel.",
             )
-        parent.touch(folder / _READY)
 
 
 def run_rattler(

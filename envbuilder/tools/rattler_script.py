@@ -1,6 +1,6 @@
 """The one use of py-rattler, as a script: it can be stopped, and takes its memory with it.
 
-    rattler_script.py install CACHE SPEC PREFIX
+    rattler_script.py install CACHE PREFIX SPEC...
     rattler_script.py pin CACHE SPEC SUBDIR GLIBC
 
 The channel is in ENVBUILD_CONDA_CHANNEL, since its URL may hold a secret. The Python that runs
@@ -56,11 +56,11 @@ def gateway(cache: str, client: rattler.Client) -> rattler.Gateway:
     return rattler.Gateway(Path(cache, "repodata"), config, client=client)
 
 
-async def install(cache: str, spec: str, prefix: str) -> str:
+async def install(cache: str, prefix: str, *specs: str) -> str:
     channel, client = connect()
     records = await rattler.solve(
         [channel],
-        [spec],
+        specs,
         gateway=gateway(cache, client),
         virtual_packages=rattler.VirtualPackage.detect(),
     )

@@ -201,14 +201,19 @@ def test_a_git_url_is_cloned_at_its_ref_and_left_clean(shop):
 
 def test_a_missing_nvcc_is_found_before_anything_is_installed(shop):
     shop.server.add(*BUILD_TOOLS)
-    shop.require("flash-attn")
+    kernels = shop.project / "kernels"
+    kernels.mkdir()
+    for name, text in {**source_tree("kernels", "1.0"), "kernel.cu": ""}.items():
+        (kernels / name).write_text(text)
+    shop.require("kernels @ ./kernels")
     if any(Path("/usr/local").glob("cuda-12*")):
         pytest.skip("this machine has the nvcc that the test needs to be missing")
 
-    run = shop.create(*V100, env={"CXX": "true"})
+    run = shop.create(*V100, "--extension", "kernels")
 
     assert run.code == 4
     assert "needs nvcc 12.x" in run.said
+    assert "could not be fetched" in run.said
     assert not shop.prefix.exists()
 
 

@@ -169,20 +169,3 @@ def test_the_gpu_path_on_the_cpu(yolov5):
     assert bfloat.startswith("forward and backward")
     assert copies == "round a ring of 2"
     assert fallback.startswith("cuDNN did not do the work; torch ran aten::")
-
-
-def test_a_cuda_extension_is_built_for_the_target_and_inspected(yolov5, tmp_path):
-    """The conda back end supplies nvcc, and the cache already has the torch of `yolov5`."""
-    shutil.copytree(Path(__file__).with_name("extension"), tmp_path / "project/doubler")
-    (tmp_path / "project/requirements.txt").write_text("torch\n./doubler\n")
-    env = simulated_driver(tmp_path / "driver", gpus=())
-    flags = ("--backend=conda", "--gpu=t4", "--json")
-
-    run = envbuild("create", tmp_path / "project", *flags, real_probe=True, env=env)
-
-    assert run.code == 0, run.said
-    details = {check["name"]: check["detail"] for check in run.json["checks"]}
-    assert details["import extensions"] == "doubler"
-    assert details["doubler code"].startswith("sm_75 code in doubler")
-    assert sorted(os.listdir(tmp_path / "project/doubler")) == ["doubler.cu", "setup.py"]  # noqa: PTH208
-    shutil.rmtree(tmp_path / "project")

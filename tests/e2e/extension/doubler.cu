@@ -4,9 +4,11 @@
 #include <ATen/cuda/CUDAContext.h>
 #include <torch/library.h>
 
+#include "factor.h"
+
 __global__ void double_kernel(float* values, int64_t count) {
   const int64_t i = blockIdx.x * blockDim.x + threadIdx.x;
-  if (i < count) values[i] *= 2;
+  if (i < count) values[i] *= FACTOR;
 }
 
 at::Tensor twice(const at::Tensor& input) {
