@@ -217,6 +217,8 @@ class Builder:
             modules=phases.extension_modules(lock, self._environment.prefix),
             smoke=recipe.smoke if recipe else None,
             source=plan.project.folder,
+            overridden=plan.project.overridden,
+            excluded=plan.project.excluded,
         )
         with Threads() as threads:
             # The project's bytecode, which is not needed until torch has been imported.
@@ -238,6 +240,8 @@ class Builder:
             smoke=recipe.smoke if recipe else None,
             source=plan.project.folder,
             modules=phases.extension_modules(lock, prefix),
+            overridden=tuple(sorted(plan.project.overridden)),
+            excluded=tuple(sorted(plan.project.excluded)),
             report={},
             fingerprints=replace(
                 of_request,

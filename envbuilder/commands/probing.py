@@ -2,7 +2,7 @@
 
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envbuilder.commands.context import Context
@@ -67,4 +67,5 @@ def probe_job(python: Path, record: Record | None, time_limit: float = TIME_LIMI
         return ProbeJob(python, variables, time_limit=time_limit)
     source = record.source if record.source and record.source.is_dir() else None
     variables |= record.plan["variables"]
-    return ProbeJob(python, variables, record.modules, record.smoke, source, time_limit)
+    job = ProbeJob(python, variables, record.modules, record.smoke, source, time_limit)
+    return replace(job, overridden=record.overridden, excluded=record.excluded)

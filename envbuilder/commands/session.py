@@ -124,6 +124,8 @@ def _selection(request: Request) -> Selection:
         extras=request.extra,
         groups=request.group,
         packages=request.packages,
+        overrides=request.override,
+        without=request.without,
         install_project=request.install_project,
     )
 

@@ -106,4 +106,6 @@ def of_extensions(lock: Lock, gpus: Sequence[Gpu]) -> str:
         return ""
     torch = [(pin.name, pin.version, pin.hashes) for pin in lock.torch]
     lines = [" ".join([e.line, *e.pin.hashes]) for e in lock.extensions]
+    # These decide what is installed for them.
+    lines += sorted([*lock.overrides.values(), *(f"-{name}" for name in lock.excluded)])
     return digest(lines, torch, sorted({str(gpu.target) for gpu in gpus}))

@@ -33,6 +33,8 @@ def guard_constraints(lock: Lock, catalog: Catalog) -> Iterator[str]:
     for pin in lock.torch:
         if pin.name in catalog.policy.family:
             yield f"{pin.name}==={pin.version}"  # `==2.6.0` would admit 2.6.0+cpu.
+        elif pin.name in lock.overrides:
+            continue  # torch asks for another version, so nothing that needs torch would install.
         elif catalog.policy.is_runtime(pin.name) and pin.version:
             yield pin.line()
     locked = {pin.name for pin in lock.pins}

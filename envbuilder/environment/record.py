@@ -85,6 +85,9 @@ class Record:
     """What was asked for, without credentials. envbuild 0.1.0 did not record it."""
     requested_in: Path | None = None
     """The folder that the request's paths are relative to."""
+    overridden: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+    """The packages that `--override` and `--without` named."""
 
     @property
     def machines(self) -> tuple[Machine, ...]:

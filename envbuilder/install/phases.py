@@ -1,7 +1,7 @@
 """Installing a lock in order: torch, then the project, then what is built against torch."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import replace
@@ -83,13 +83,20 @@ def _add_dependencies(
     fixes: BuildFixes,
 ) -> None:
     """Install what the extensions need, which may add to the lock but not change it."""
-    held = [f"{name}=={package.version}" for name, package in _wheels(prefix).items()]
+    held = {name: f"{name}=={package.version}" for name, package in _wheels(prefix).items()}
+    overrides = [held.get(name, line) for name, line in lock.overrides.items()]
     with Root.temporary() as files:
-        files.write_text("held.txt", render("spec/requirements.in", requirements=held))
+
+        def written(name: str, lines: Collection[str]) -> str | None:
+            files.write_text(name, render("spec/requirements.in", requirements=lines))
+            return name if lines else None
+
         options = InstallOptions(
             python,
             files.folder,
-            constraints_file="held.txt",
+            constraints_file=written("held.txt", held.values()),
+            overrides_file=written("overrides.txt", overrides),
+            excluded_file=written("excluded.txt", lock.excluded),
             requirements=extensions,
             links=lock.all_links,
             build_needs=fixes.needs,

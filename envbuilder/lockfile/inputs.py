@@ -40,8 +40,13 @@ def inputs_digest(project: Project) -> str:
         "python": str(to_minor_level(union.alternatives[-1]) if union else project.python),
         "links": [_link_parts(link, project) for link in project.links],
     }
-    if project.compiles_at_run_time:  # Only then, so that older locks and records still match.
+    # Each only when given, so that older locks and records still match.
+    if project.compiles_at_run_time:
         inputs["flags"] = ["cuda-toolkit"]
+    if project.overrides:
+        inputs["overrides"] = sorted(map(line, project.overrides))
+    if project.excluded:
+        inputs["without"] = sorted(project.excluded)
     return digest(redact(json.dumps(inputs), short_tokens=False))
 
 

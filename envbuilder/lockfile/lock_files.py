@@ -44,6 +44,8 @@ def with_plan(lock: Lock, plan: Plan) -> Lock:
         build=plan.build,
         as_of=plan.inputs.overrides.as_of,
         targets=(target_name(plan.inputs.stored_name),),
+        overrides={override.name: override.line for override in plan.project.overrides},
+        excluded=plan.project.excluded,
         links=plan.project.links,
         torch_index=plan.torch_index,
         folder=plan.project.folder,

@@ -192,6 +192,9 @@ class Lock:
     extensions: tuple[Extension, ...] = ()
     build_needs: Mapping[str, BuildNeeds] = field(default_factory=dict)
     """By package, for the source releases that do not build as they are."""
+    overrides: Mapping[str, str] = field(default_factory=dict)
+    excluded: frozenset[str] = frozenset()
+    """What `--override` gives, by package, and what `--without` names."""
     links: tuple[Link, ...] = ()
     """The project's own indexes and pages."""
     torch_index: str | None = None

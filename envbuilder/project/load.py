@@ -19,6 +19,7 @@ from envbuilder.project.draft import (
 from envbuilder.project.formats import read_dependency_file
 from envbuilder.project.local import resolve_paths
 from envbuilder.project.model import FLAG, Origin, Project, Recipe
+from envbuilder.project.overriding import apply_replacements, read_replacements
 from envbuilder.project.package import (
     extra_lines,
     group_lines,
@@ -41,6 +42,8 @@ class Selection:
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()
     install_project: bool | None = None
     """None installs it only if its file or its recipe says so."""
 
@@ -80,7 +83,8 @@ def _load(
     _add_or_remove_project(source, selection, draft)
     if file and draft == Draft(draft.root, conda_file=draft.conda_file):
         raise InputError(f"{file} declares no dependencies.", _NAME_THEM)
-    resolve_paths(draft, catalog.policy.family)
+    replacements = read_replacements(selection.overrides, selection.without, draft, catalog)
+    resolve_paths(draft, catalog.policy.family, replacements)
     draft.sources = [one for one in draft.sources if _is_chosen(one, selection)]
     clean(draft, catalog)
 
@@ -103,7 +107,7 @@ def _load(
         conda_file=draft.conda_file,
         variables=draft.variables,
     )
-    return _with_recipe(project, recipe) if recipe else project
+    return apply_replacements(_with_recipe(project, recipe) if recipe else project, replacements)
 
 
 def _chosen_file(

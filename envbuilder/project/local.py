@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,18 +22,24 @@ from envbuilder.util.files import local_path
 _BUILD_FOLDER = re.compile(r"_\d{13}/work(/|$)")  # Where conda builds a package.
 
 
-def resolve_paths(draft: Draft, family: list[str]) -> None:
-    """Name each local package, and add those of its requirements that bear on torch."""
+def resolve_paths(draft: Draft, family: list[str], replaced: Collection[str] = ()) -> None:
+    """Name each local package, and add those of its requirements that bear on torch.
+
+    A package that is about to be `replaced` adds none, and need not exist.
+    """
     stated = {str(dependency.requirement) for dependency in draft.dependencies}
     resolved = []
     for dependency in draft.dependencies:
         path = local_path(dependency.requirement.url)
-        if path is None or (dependency.named and dependency.name in family):
+        is_torchs = dependency.named and dependency.name in family
+        if path is None or is_torchs or dependency.name in replaced:
             resolved.append(dependency)
         elif os.path.isdir(path):  # noqa: PTH112 - `Path.is_dir` raises on a name too long
             package, needs = _folder(dependency, path, draft)
             resolved.append(package)
-            _add_indirect(needs, draft)
+            if package.name in replaced:
+                continue
+            _add_indirect(needs, draft, replaced)
             for need in needs:
                 if _bears_on_torch(need, family) and str(need.requirement) not in stated:
                     resolved.append(need)
@@ -84,7 +90,7 @@ def stated_needs(
     return inner.dependencies
 
 
-def _add_indirect(needs: list[Dependency], draft: Draft) -> None:
+def _add_indirect(needs: list[Dependency], draft: Draft, replaced: Collection[str]) -> None:
     """Record a local package's requirements, and those of the local packages among them."""
     seen = {str(need.requirement) for need in draft.indirect}
     waiting = list(needs)
@@ -92,7 +98,7 @@ def _add_indirect(needs: list[Dependency], draft: Draft) -> None:
         need = waiting.pop(0)
         draft.indirect.append(need)
         check_count(len(draft.indirect), need.origin)
-        path = local_path(need.requirement.url)
+        path = None if need.name in replaced else local_path(need.requirement.url)
         if path and os.path.isdir(path) and str(need.requirement) not in seen:  # noqa: PTH112
             seen.add(str(need.requirement))
             with suppress(InputError):  # The resolver reports what is wrong with the package.

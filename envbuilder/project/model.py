@@ -29,6 +29,8 @@ class Origin:
 
 
 FLAG = Origin("--with")
+OVERRIDE = Origin("--override")
+WITHOUT = Origin("--without")
 
 
 @dataclass(frozen=True)
@@ -172,6 +174,12 @@ class Project:
     """The index that stands in for PyPI, whoever chose it."""
     indirect: tuple[Dependency, ...] = ()
     """What its local packages require."""
+    overrides: tuple[Dependency, ...] = ()
+    """What `--override` gives. Each is also a constraint or, with a URL, a dependency."""
+    excluded: frozenset[str] = frozenset()
+    """The packages that `--without` names."""
+    unstated: frozenset[str] = frozenset()
+    """The packages that those flags name and the project's own files do not."""
     outside: Mapping[str, OutsideFile] = field(default_factory=dict)
     """By the name that origins give each."""
     changes: tuple[Change, ...] = ()
@@ -183,3 +191,7 @@ class Project:
     """Set on activation."""
     compiles_at_run_time: bool = False
     """`--cuda-toolkit`: it needs the tools that build an extension, whether or not it has one."""
+
+    @property
+    def overridden(self) -> frozenset[str]:
+        return frozenset(override.name for override in self.overrides)

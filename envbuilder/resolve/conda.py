@@ -14,7 +14,8 @@ from envbuilder.lockfile.model import CondaLock, CondaPackage, Lock, Preferences
 from envbuilder.plan.model import Plan, RefusedError
 from envbuilder.plan.planner import make_plan
 from envbuilder.project import conda_names
-from envbuilder.project.model import Change, CondaDependency, Dependency
+from envbuilder.project.model import OVERRIDE, Change, CondaDependency, Dependency
+from envbuilder.project.overriding import conda_override
 from envbuilder.project.versions import translated
 from envbuilder.resolve import specs
 from envbuilder.resolve.locking import leaving_sources_clean, resolve_plan, split
@@ -46,17 +47,23 @@ class CondaLocker:
         while True:
             resolution = resolve_plan(plan, self._resolver, self._settings, self._progress)
             plan, conda = self._solve_or_refuse(resolution.plan)
+            if limits := _unmet_overrides(plan, conda):
+                project = replace(plan.project, conda=(*plan.project.conda, *limits))
+                plan, conda = self._solve_or_refuse(replace(plan, project=project))
             dragging = _needing_torch(plan, conda)
             if not dragging:
                 break
             plan = _moved_to_pip(plan, dragging)
         resolution, conda = self._reconcile(replace(resolution, plan=plan), conda)
         plan, lock = split(resolution, frozenset(_python_packages(conda)))
-        return plan, replace(lock, conda=conda)
+        warnings = (*plan.warnings, *_not_left_out(plan, conda))
+        return replace(plan, warnings=warnings), replace(lock, conda=conda)
 
     def _reconcile(self, resolution: Resolution, conda: CondaLock) -> tuple[Resolution, CondaLock]:
         """Agree on one version of each package that both need: conda's, or failing that pip's."""
-        plan = resolution.plan
+        project = resolution.plan.project
+        unstated = project.unstated.difference(_by_either_name(conda))
+        plan = replace(resolution.plan, project=replace(project, unstated=unstated))
         pinned: dict[str, str] = {}
         while True:
             theirs = _python_packages(conda)
@@ -113,6 +120,7 @@ class CondaLocker:
         """Drop the pins that the solver blames, one at a time, until it succeeds."""
         while True:
             pins = {str(canonicalize_name(d.name)): d for d in plan.project.conda if d.version}
+            pins = {name: d for name, d in pins.items() if d.origin != OVERRIDE}
             blamed = next((pins[name] for name in conflict.packages if name in pins), None)
             if not blamed:
                 raise conflict
@@ -186,6 +194,29 @@ def _python_packages(conda: CondaLock) -> dict[str, CondaPackage]:
         for package in conda.packages
         if "python" in package.depends and package.name != "python_abi"
     }
+
+
+def _by_either_name(conda: CondaLock) -> dict[str, CondaPackage]:
+    return {canonicalize_name(p.name): p for p in conda.packages} | _python_packages(conda)
+
+
+def _unmet_overrides(plan: Plan, conda: CondaLock) -> list[CondaDependency]:
+    """Return the overrides of packages that conda installs at other versions."""
+    packages = _by_either_name(conda)
+    return [
+        conda_override(package.name, override)
+        for override in plan.project.overrides
+        if (package := packages.get(override.name)) and not override.requirement.url
+        if package.version not in override.requirement.specifier
+    ]
+
+
+def _not_left_out(plan: Plan, conda: CondaLock) -> list[str]:
+    return [
+        f"conda still installs {name}, which its other packages need. "
+        "--without holds for every package with --backend venv."
+        for name in sorted(plan.project.excluded.intersection(_by_either_name(conda)))
+    ]
 
 
 def _needing_torch(plan: Plan, conda: CondaLock) -> list[CondaDependency]:

@@ -117,10 +117,10 @@ def _culprit(
 
 
 def _pinned(inputs: PlanInputs) -> set[str]:
+    """Return the packages whose versions the project limits. An override is never loosened."""
     project = inputs.project
-    return {
-        d.name for d in (*project.dependencies, *project.constraints) if d.requirement.specifier
-    }
+    lines = (*project.dependencies, *project.constraints)
+    return {d.name for d in lines if d.requirement.specifier} - project.overridden
 
 
 def _with_pins(inputs: PlanInputs, loose: _Relaxed) -> PlanInputs:

@@ -16,6 +16,7 @@ from envbuilder.project.versions import without_gaps
 from envbuilder.resolve import specs
 from envbuilder.resolve.listings import Listings
 from envbuilder.resolve.old_releases import old_releases
+from envbuilder.resolve.overriding import idle_flags
 from envbuilder.resolve.placeholders import Provided
 from envbuilder.resolve.torch_index import TorchIndex, TorchWheels
 from envbuilder.tools.protocols import ConflictError, Resolver, Spec
@@ -75,6 +76,7 @@ class PlanResolver:
             (
                 *(self._no_wheel(pin, spec) for pin in pins if not pin.has_wheel),
                 *old_releases(pins, spec, self._files),
+                *idle_flags(plan, spec, pins, self._resolver),
             ),
             {name: pythons for name, pythons in elsewhere.items() if pythons},
         )

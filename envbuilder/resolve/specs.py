@@ -9,6 +9,7 @@ from packaging.version import Version
 from envbuilder.catalog.model import numbers
 from envbuilder.lockfile.model import WheelPlatform, torch_links
 from envbuilder.plan.model import Plan
+from envbuilder.project.requirement import altered
 from envbuilder.resolve.torch_index import TorchWheels
 from envbuilder.tools.protocols import Spec
 
@@ -55,7 +56,20 @@ def _spec(plan: Plan, constraints: tuple[str, ...]) -> Spec:
         links=plan.project.links,
         as_of=as_of,
         later=dict.fromkeys(family, day) if day else {},
+        overrides=_overrides(plan),
+        excluded=plan.project.excluded,
     )
+
+
+def _overrides(plan: Plan) -> tuple[str, ...]:
+    """Return the overrides as the plan has them, which may have fitted a label to its build."""
+    project = plan.project
+    planned = {d.name: d for d in (*project.constraints, *project.dependencies)}
+    lines = []
+    for override in project.overrides:
+        extras = override.requirement.extras
+        lines.append(altered(planned[override.name], extras=extras, marker=None).line)
+    return tuple(lines)
 
 
 def torch_day(plan: Plan) -> date | None:

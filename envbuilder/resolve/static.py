@@ -96,6 +96,7 @@ class StaticResolver:
             spec,
             requirements=tuple(map(self._line, spec.requirements)),
             constraints=tuple(map(self._line, spec.constraints)),
+            overrides=tuple(map(self._line, spec.overrides)),
             links=tuple(map(self._link, spec.links)),
         )
 

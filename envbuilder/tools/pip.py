@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envbuilder.config.settings import Settings
@@ -25,6 +26,9 @@ from envbuilder.util.progress import Progress
 
 _NO_SOLUTION = "ResolutionImpossible|No matching distribution|requires a different Python"
 _NO_NETWORK = r"Retrying \(Retry\(total=0|HTTP error \d|Could not fetch URL"
+_OWN_LINES_ONLY = (
+    "With pip, --override and --without change only the project's own lines. Use --installer uv."
+)
 _BAD_HASH = "DO NOT MATCH THE HASHES"
 # pip-tools uses pip's internals, and its last release for Python 3.7 is older than pip's.
 _TOOLS = ("pip-tools", "pip<23.2; python_version < '3.8'", "pip; python_version >= '3.8'")
@@ -97,9 +101,8 @@ class PipToolsResolver:
                 [*command, *compile_files.ARGUMENTS, *options], env=variables, cwd=folder
             )
             if result.ok:
-                return compile_files.parse_pins(
-                    (folder / compile_files.OUTPUT).read_text("utf-8"), spec
-                )
+                output = (folder / compile_files.OUTPUT).read_text("utf-8")
+                return _without_excluded(compile_files.parse_pins(output, spec), spec)
         said = _without_traceback(result.stderr)
         if hints.for_git(said):
             raise index_failure(replace(result, stderr=said), self._settings)
@@ -108,14 +111,17 @@ class PipToolsResolver:
         if re.search(_NO_SOLUTION, result.stderr):
             missing = re.findall(r"No matching distribution found for ([\w.-]+)", said)
             conflict = compile_files.parse_conflict(said, missing)
+            overridden = {canonicalize_name(Requirement(line).name) for line in spec.overrides}
+            if "ResolutionImpossible" in result.stderr and overridden & set(conflict.packages):
+                raise InputError(f"pip-tools cannot override this:\n{said}", _OWN_LINES_ONLY)
             if missing:  # pip does not say when a release is missing only because of the Python.
                 conflict.args = (f"{said} (on Python {spec.target.python})",)
                 conflict.about_python = True
             raise conflict
-        raise InstallError(
-            f"pip-compile failed:\n{said}",
-            "If a source release did not build, try another --python.",
-        )
+        hint = "If a source release did not build, try another --python."
+        if spec.overrides or spec.excluded:
+            hint += f" {_OWN_LINES_ONLY}"
+        raise InstallError(f"pip-compile failed:\n{said}", hint)
 
     def add_hashes(self, pins: Sequence[Pin], spec: Spec) -> list[Pin]:
         """Add none: `--generate-hashes` may download every platform's wheels."""
@@ -155,6 +161,8 @@ class PipInstaller:
 
     def install(self, options: InstallOptions, find_damaged: Callable[[], set[str]]) -> None:
         """Install. pip unpacks each wheel anew, so damage shows only as a wrong hash."""
+        if options.overrides_file or options.excluded_file:
+            self._progress.note(f"Extensions get all that they require. {_OWN_LINES_ONLY}")
         result = self._attempt(options)
         if _BAD_HASH in result.stderr and "Using cached" in result.stdout:
             self._progress.note("The cache may be damaged. Downloading again.")
@@ -210,6 +218,17 @@ def _build_failure(result: process.Result) -> BuildFailure | None:
     named = named or re.findall(r"Collecting ([\w.-]+)(?:==(\S+))?", result.stdout + said)
     name, version = named[-1] if named else ("", "")
     return BuildFailure(canonicalize_name(name), version, said)
+
+
+def _without_excluded(pins: list[Pin], spec: Spec) -> list[Pin]:
+    """Return the pins, or raise if a package brings one that should be left out."""
+    for pin in pins:
+        if pin.name in spec.excluded:
+            users = " and ".join(pin.via) or "the environment"
+            raise InputError(
+                f"pip-tools cannot leave out {pin.name}, which {users} requires.", _OWN_LINES_ONLY
+            )
+    return pins
 
 
 def _without_traceback(text: str) -> str:

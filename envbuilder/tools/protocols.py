@@ -117,9 +117,12 @@ class InstallOptions:
 
     python: Path
     folder: Path
-    """Where the two files below are."""
+    """Where the files below are."""
     requirements_file: str | None = None
     constraints_file: str | None = None
+    overrides_file: str | None = None
+    excluded_file: str | None = None
+    """These two hold what a `Spec` calls so. Only uv reads them."""
     requirements: tuple[str, ...] = ()
     links: tuple[Link, ...] = ()
     index: bool = True

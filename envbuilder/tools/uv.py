@@ -251,6 +251,10 @@ class UvInstaller:
 
     def _attempt(self, options: InstallOptions, renewed: set[str]) -> process.Result:
         flags = ["--no-sources", *(f"--reinstall-package={name}" for name in sorted(renewed))]
+        if options.overrides_file:
+            flags.append(f"--overrides={options.overrides_file}")
+        if options.excluded_file:
+            flags.append(f"--excludes={options.excluded_file}")
         # What a hash pins cannot have changed, so the cache need not ask the index first.
         if options.require_hashes:
             result = self._run(replace(options, wheels_only=True), [*flags, "--offline"])

@@ -76,7 +76,7 @@ def check_integrity(job: ProbeJob, facts: Mapping[str, Any]) -> list[Check]:
     packages = Packages(Path(facts["site_packages"]))
     return [
         *_check_location(python),
-        *_check_requirements(packages, python),
+        *_check_requirements(packages, python, job),
         *_check_files(packages, Path(python.prefix)),
     ]
 
@@ -143,7 +143,7 @@ def _start_of(path: Path, size: int) -> str:
         return ""
 
 
-def _check_requirements(packages: Packages, python: _Python) -> list[Check]:
+def _check_requirements(packages: Packages, python: _Python, job: ProbeJob) -> list[Check]:
     versions: dict[str, str] = {}  # From the user's site and the system's too.
     for folder in reversed(python.path):
         versions |= versions_in(Path(folder))
@@ -153,9 +153,9 @@ def _check_requirements(packages: Packages, python: _Python) -> list[Check]:
         name = canonicalize_name(requirement.name)
         said = f"{package.name} requires {name}{requirement.specifier}"
         if name in versions:
-            if not _admits(requirement, versions[name]):
+            if name not in job.overridden and not _admits(requirement, versions[name]):
                 doubts.append(f"{said}, and {versions[name]} is installed")
-        elif name in from_conda:
+        elif name in from_conda or name in job.excluded:
             continue
         elif other := packages.substitute_for(name):
             doubts.append(f"{said}, and {other} takes its place")

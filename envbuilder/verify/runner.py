@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,6 +28,10 @@ class ProbeJob:
     smoke: Smoke | None = None
     source: Path | None = None
     time_limit: float = TIME_LIMIT
+    overridden: Collection[str] = ()
+    """The packages whose versions the user chose, whatever others require."""
+    excluded: Collection[str] = ()
+    """The packages that the user chose to do without."""
 
 
 def run_probe(

@@ -144,3 +144,23 @@ def test_torch_cannot_be_replaced_until_the_guard_is_lifted(shop):
 
     assert activated(shop, activation, f"{uv} install pushy").returncode == 0
     assert installed(shop.prefix)["torch"] == "2.10.0"
+
+
+@pytest.mark.parametrize(
+    ("flag", "version", "refusal"),
+    [("--override=av>=12", "12.0", "cannot override"), ("--without=av", None, "cannot leave out")],
+)
+def test_only_uv_changes_what_a_package_requires(shop, flag, version, refusal):
+    shop.server.add(wheel("av", "10.0"), wheel("av", "12.0"))
+    shop.server.add(wheel("player", "1.0", requires=["av==10.0"]))
+    shop.require("av==10.0")
+    assert shop.create(flag).code == 0
+    assert installed(shop.prefix).get("av") == version
+
+    run = shop.create(flag, "--with=player")
+
+    if shop.env["ENVBUILD_INSTALLER"] == "pip":
+        assert (run.code, refusal in run.said, "--installer uv" in run.said) == (2, True, True)
+    else:
+        assert run.code == 0, run.said
+    assert installed(shop.prefix).get("av") == version

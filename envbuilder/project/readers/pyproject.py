@@ -69,7 +69,7 @@ def _read_uv(document: Document, package: PackageMetadata, folder: Path) -> None
         entries = document.one_or_many(*_UV, key)
         package.options += [_option(f"--{key}", document.line(*entry)) for entry in entries]
     for line in document.lines(*_UV, "override-dependencies"):
-        reason = "envbuild does not override what packages ask for"
+        reason = "only --override changes what packages ask for"
         package.options.append(Line("", line.origin, reason, line.text))
     package.constraints = document.lines(*_UV, "constraint-dependencies")
 
