@@ -25,7 +25,7 @@ def command(output: Output, /, folder: Path | None, every: bool, check: bool, **
 
     Existing pins are kept where they still fit. Targets that come to the same build share a lock.
     """
-    from envbuilder.commands.lock import check_locks, lock
+    from envbuilder.commands.lock_check import check_locks
 
     request = options.request(output, given)
     if check and (given["upgrade"] or given["upgrade_package"]):
@@ -34,6 +34,8 @@ def command(output: Output, /, folder: Path | None, every: bool, check: bool, **
         document = check_locks(request, output, folder, every=every)
         output.result(document, lambda: _check_lines(document))
         return 1 if document["stale"] else 0
+    from envbuilder.commands.lock import lock  # Checking needs no resolver.
+
     upgrade = None if given["upgrade"] else frozenset(given["upgrade_package"])
     document = lock(request, output, folder, every=every, upgrade=upgrade)
     output.result(document, lambda: _lock_lines(document))

@@ -1,50 +1,61 @@
 """`lock --check`: whether the locks are still good, and what renews those that are not."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from envbuilder.commands.lock_targets import inputs_by_target, removed_targets
-from envbuilder.commands.session import Session
+from envbuilder.commands.lock_targets import inputs_by_target, removed_targets, unused_locks
+from envbuilder.commands.session import Session, prepare
+from envbuilder.config.request import Request
 from envbuilder.lockfile import lock_files
 from envbuilder.lockfile.selection import STALE, judge
 from envbuilder.lockfile.store import LockStore, StoredLock
 from envbuilder.machine.model import Machine
 from envbuilder.plan.model import PlanInputs
+from envbuilder.util.progress import Progress
 
 
-@dataclass(frozen=True)
-class StaleLock:
-    text: str
-    remedy: str
+def check_locks(
+    request: Request, progress: Progress, folder: Path | None, *, every: bool
+) -> dict[str, Any]:
+    """Return the stale locks as JSON, with what renews them. This needs no network."""
+    session = prepare(replace(request, offline=True), progress, Path.cwd(), machines=False)
+    store = LockStore.of(session.inputs.project, folder)
+    remedies = dict(_stale(session, store, every=every))
+    return {
+        "schema": 1,
+        "stale": list(remedies),
+        "hints": list(dict.fromkeys(remedies.values())),
+        "unused": unused_locks(session, store),
+    }
 
 
-def find_stale(session: Session, store: LockStore, *, every: bool) -> list[StaleLock]:
-    """Check the machines that the flags name. With none named, check every target and lock."""
-    description, backend = session.description, session.inputs.overrides.backend
+def _stale(session: Session, store: LockStore, *, every: bool) -> Iterator[tuple[str, str]]:
+    """Yield each fault and its remedy: for the machines that the flags name, or else for all."""
+    backend = session.inputs.overrides.backend
     locks = [s for s in store.locks() if s.manifest.backend == backend] or store.locks()
-    names_machines = bool(description) or every
+    names_machines = bool(session.description) or every
     if names_machines:
-        asked = inputs_by_target(session, description, every=every)
+        asked = inputs_by_target(session, every=every)
     elif session.context.settings.targets:
-        asked = inputs_by_target(session, description, every=True)
+        asked = inputs_by_target(session, every=True)
     else:
         asked = {}
 
-    found = []
     change = "without" if names_machines else "with --all in place of"
     for name, inputs in asked.items():
         for text in _of_target(name, inputs, locks, session):
-            found.append(StaleLock(text, f"To renew the locks, run this command {change} --check."))
+            yield text, f"To renew the locks, run this command {change} --check."
     for stored in locks:
         if names_machines or asked.keys() & stored.manifest.targets:
             continue
         anywhere = replace(session.inputs, machines=(Machine(stored.manifest.build.platform),))
         if fault := _fault(stored, anywhere, session):
-            found.append(StaleLock(f"{stored.folder.name}: {fault}.", _remedy(stored, session)))
+            yield f"{stored.folder.name}: {fault}.", _remedy(stored, session)
     if not (locks or asked):
         remedy = "Run `envbuild lock`, with the flags that describe the machine if it is another."
-        found.append(StaleLock(f"There is no lock in {store.folder}.", remedy))
-    return found
+        yield f"There is no lock in {store.folder}.", remedy
 
 
 def _of_target(

@@ -2,23 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from envbuilder.catalog.model import numbers
 from envbuilder.commands.session import Session
 from envbuilder.lockfile.store import LockStore, StoredLock
 from envbuilder.lockfile.targets import is_description, target_name
-from envbuilder.machine.describe import Description
 from envbuilder.machine.model import Machine
 from envbuilder.plan.model import PlanInputs
 from envbuilder.util.errors import InputError
 
 
-def inputs_by_target(
-    session: Session, description: Description, *, every: bool
-) -> dict[str, PlanInputs]:
+def inputs_by_target(session: Session, *, every: bool) -> dict[str, PlanInputs]:
     """Return inputs for each target, and for the machines that the other flags describe."""
-    context = session.context
+    context, description = session.context, session.description
     names = (*description.target, *(context.settings.targets if every else ()))
     if every and not names:
         raise InputError("No targets are written down.", "Add [tool.envbuild.targets.NAME] tables.")
@@ -58,9 +54,9 @@ def removed_targets(session: Session, stored: StoredLock) -> set[str]:
     return named - session.context.settings.targets.keys()
 
 
-def unused_locks(session: Session, store: LockStore) -> list[Path]:
+def unused_locks(session: Session, store: LockStore) -> list[str]:
     return [
-        stored.folder
+        str(stored.folder)
         for stored in store.locks()
         if stored.manifest.targets
         and removed_targets(session, stored) == {*stored.manifest.targets}
