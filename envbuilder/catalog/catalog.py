@@ -64,6 +64,9 @@ class Catalog:
     def build(self, torch: Version, platform: str, variant: str) -> Build | None:
         return next((b for b in self.builds if b.key == (torch, platform, variant)), None)
 
+    def architecture(self, capability: Capability | None) -> Architecture | None:
+        return self.architectures.get(capability) if capability else None
+
     def caps_of(self, torch: Version, platform: str) -> list[Cap]:
         """Return the limits on other packages that this release of torch needs."""
         return [cap for cap in self.caps if platform in cap.platforms and torch in cap.torch]
@@ -125,7 +128,6 @@ class Catalog:
                 kernel_module=row["kernel_module"],
                 integrated=row["integrated"] == "yes",
                 shares_code_from=_optional(row["shares_code_from"]),
-                inferred=row["inferred"] == "yes",
             )
             for row in _rows("architectures")
         )

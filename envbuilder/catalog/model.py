@@ -134,7 +134,6 @@ class Architecture:
     integrated: bool
     shares_code_from: tuple[int, ...]
     """The CUDA from which this integrated GPU runs code built for discrete ones."""
-    inferred: bool
 
 
 @dataclass(frozen=True)

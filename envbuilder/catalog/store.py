@@ -166,7 +166,7 @@ def _words(
 
 @cache
 def _version(cell: str) -> str:
-    if cell != "" and not (isinstance(cell, str) and RELEASE.fullmatch(cell)):
+    if cell and not RELEASE.fullmatch(cell):
         raise ValueError(f"{cell!r} is not a version like 3.12")
     return cell
 

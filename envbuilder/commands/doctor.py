@@ -99,11 +99,10 @@ def _described(evidence: Evidence, flags: Description, context: Context) -> Evid
     )
 
     def completed(machine: Machine) -> Machine:
-        sources, driver, glibc = dict(machine.sources), machine.driver, machine.glibc
-        if pasted.driver and sources.get("driver") == "assumed":
-            driver, sources["driver"] = pasted.driver, "pasted"
-        if pasted.glibc and sources.get("glibc") == "assumed":
-            glibc, sources["glibc"] = pasted.glibc, "pasted"
-        return replace(machine, driver=driver, glibc=glibc, sources=sources)
+        if pasted.driver and machine.sources.get("driver") == "assumed":
+            machine = machine.with_facts("pasted", driver=pasted.driver)
+        if pasted.glibc and machine.sources.get("glibc") == "assumed":
+            machine = machine.with_facts("pasted", glibc=pasted.glibc)
+        return machine
 
     return replace(evidence, machines=tuple(map(completed, machines)), platform_known=known)

@@ -6,7 +6,7 @@ from typing import Any
 from envbuilder.catalog.model import LINUX_ARM, numbers
 from envbuilder.gpucode import Capability
 from envbuilder.image.model import DATA
-from envbuilder.machine.drivers import recommended_branch
+from envbuilder.machine.drivers import architectures_of, recommended_branch
 from envbuilder.plan.model import Plan
 from envbuilder.util.files import read_toml
 
@@ -51,13 +51,13 @@ def driver_need(plan: Plan) -> DriverNeed | None:
     """Return which drivers will do, or None without an NVIDIA GPU and on a Jetson."""
     catalog, platform = plan.inputs.catalog, plan.inputs.platform
     gpus = [gpu for _, gpu in plan.inputs.gpus if gpu.vendor == "nvidia"]
-    known = [a for a in catalog.architectures.values() if a.capability in _capabilities(plan)]
+    known = architectures_of(gpus, catalog)
     if not gpus or plan.build.accelerator != "cuda" or any(a.integrated for a in known):
         return None
     floors = [catalog.driver_floor(plan.build.toolkit, platform), *(a.first_branch for a in known)]
     oldest = max((str(floor) for floor in floors if floor), key=numbers, default="0")
     required = {architecture.kernel_module for architecture in known}
-    if platform == LINUX_ARM and _HOPPER in _capabilities(plan):  # Grace Hopper.
+    if platform == LINUX_ARM and any(gpu.capability == _HOPPER for gpu in gpus):  # Grace Hopper.
         required.add("open")
     other = {"open": "proprietary", "proprietary": "open"}
     return DriverNeed(
@@ -84,10 +84,6 @@ def served_ids(plan: Plan) -> list[str]:
     """Return the distributions on which the plan's driver can be installed."""
     known = distributions(driver_need(plan), plan.inputs.platform)
     return [name for distribution in known if distribution.driver for name in distribution.ids]
-
-
-def _capabilities(plan: Plan) -> set[Capability | None]:
-    return {gpu.capability for _, gpu in plan.inputs.gpus}
 
 
 def _packages(

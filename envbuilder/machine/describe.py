@@ -94,13 +94,11 @@ def _has_nvidia(machine: Machine) -> bool:
 def _override(machine: Machine, description: Description) -> Machine:
     driver = _version("--driver", description.driver, r"\d{3,4}(\.\d{1,3}){0,2}", "535.183.01")
     if driver and _has_nvidia(machine):
-        sources = {**machine.sources, "driver": "described"}
-        machine = replace(machine, driver=driver, driver_cuda=None, sources=sources)
+        machine = replace(machine, driver_cuda=None).with_facts("described", driver=driver)
     if glibc := _version("--glibc", description.glibc, r"2\.\d{2}", "2.28"):
         if not machine.platform.startswith("linux"):
             raise InputError(f"{machine.platform} has no glibc.", "Drop --glibc.")
-        sources = {**machine.sources, "glibc": "described"}
-        machine = replace(machine, glibc=glibc, musl=False, sources=sources)
+        machine = replace(machine, musl=False).with_facts("described", glibc=glibc)
     return machine
 
 

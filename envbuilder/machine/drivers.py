@@ -1,20 +1,19 @@
 """Which driver a machine should have, and the facts assumed where none are given."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import MACOS, Architecture
 from envbuilder.machine.model import Gpu, Machine
 
 
-def _architectures(gpus: Iterable[Gpu], catalog: Catalog) -> list[Architecture]:
-    known = catalog.architectures
-    return [known[gpu.capability] for gpu in gpus if gpu.capability in known and gpu.capability]
+def architectures_of(gpus: Iterable[Gpu], catalog: Catalog) -> list[Architecture]:
+    known = (catalog.architecture(gpu.capability) for gpu in gpus)
+    return [architecture for architecture in known if architecture]
 
 
 def recommended_branch(gpus: Iterable[Gpu], catalog: Catalog) -> int:
-    architectures = _architectures(gpus, catalog)
+    architectures = architectures_of(gpus, catalog)
     wanted = max([catalog.policy.assumed_driver, *(a.first_branch or 0 for a in architectures)])
     return min([wanted, *(a.last_branch for a in architectures if a.last_branch)])
 
@@ -22,7 +21,7 @@ def recommended_branch(gpus: Iterable[Gpu], catalog: Catalog) -> int:
 def driver_advice(gpus: tuple[Gpu, ...], catalog: Catalog) -> str:
     if any(gpu.vendor == "nvidia" and not gpu.capability for gpu in gpus):
         return "The catalog does not know this model. Install the driver that NVIDIA lists for it."
-    architectures = _architectures(gpus, catalog)
+    architectures = architectures_of(gpus, catalog)
     branch = recommended_branch(gpus, catalog)
     needed = {architecture.kernel_module for architecture in architectures}
     if {"open", "proprietary"} <= needed:
@@ -35,18 +34,11 @@ def driver_advice(gpus: tuple[Gpu, ...], catalog: Catalog) -> str:
 
 def with_assumptions(machine: Machine, catalog: Catalog) -> Machine:
     """Fill in the driver and system versions that planning needs, each marked as assumed."""
-    assumed: dict[str, str] = {}
-    gpus = machine.deciding_gpus()
+    gpus, policy = machine.deciding_gpus(), catalog.policy
     if not machine.driver and any(gpu.vendor == "nvidia" for gpu in gpus):
-        assumed["driver"] = str(recommended_branch(gpus, catalog))
+        machine = machine.with_facts("assumed", driver=str(recommended_branch(gpus, catalog)))
     if not machine.glibc and not machine.musl and machine.platform.startswith("linux"):
-        assumed["glibc"] = catalog.policy.assumed_glibc
+        machine = machine.with_facts("assumed", glibc=policy.assumed_glibc)
     if not machine.macos and machine.platform == MACOS:
-        assumed["macos"] = catalog.policy.assumed_macos
-    return replace(
-        machine,
-        driver=assumed.get("driver", machine.driver),
-        glibc=assumed.get("glibc", machine.glibc),
-        macos=assumed.get("macos", machine.macos),
-        sources={**machine.sources, **dict.fromkeys(assumed, "assumed")},
-    )
+        machine = machine.with_facts("assumed", macos=policy.assumed_macos)
+    return machine

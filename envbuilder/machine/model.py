@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from typing import Any
 
 from envbuilder.catalog.model import GpuModel
 from envbuilder.gpucode import Capability
@@ -88,6 +89,15 @@ class Machine:
             gpus = "a GPU that cannot be used" if self.access is Access.BROKEN else "no GPU"
         driver = [f"driver {self.driver}"] if self.driver and self.gpus else []
         return ", ".join([gpus, *driver, self.platform])
+
+    @property
+    def known_driver(self) -> str | None:
+        """The driver's version, unless it is only assumed."""
+        return None if self.sources.get("driver") == "assumed" else self.driver
+
+    def with_facts(self, source: str, **facts: Any) -> "Machine":
+        """Return a copy with these fields set, and noted as coming from that source."""
+        return replace(self, sources={**self.sources, **dict.fromkeys(facts, source)}, **facts)
 
     def with_problems(self, *problems: str, access: Access | None = None) -> "Machine":
         found = tuple(dict.fromkeys(self.problems + problems))

@@ -1,5 +1,6 @@
 """NVIDIA's GPUs, from NVML, or else from `nvidia-smi`, or else from the kernel's own files."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import cycle
 
@@ -74,10 +75,8 @@ def add_nvidia(
 def _add_driver(machine: Machine, readings: list[Reading]) -> Machine:
     for reading in readings:
         if reading.driver and DOTTED.fullmatch(reading.driver):
-            sources = {**machine.sources, "driver": reading.source}
-            return replace(
-                machine, driver=reading.driver, driver_cuda=reading.cuda, sources=sources
-            )
+            machine = replace(machine, driver_cuda=reading.cuda)
+            return machine.with_facts(reading.source, driver=reading.driver)
     return machine
 
 
@@ -97,11 +96,9 @@ def _gpu(card: Card, source: str, catalog: Catalog) -> Gpu:
     if not (name and capability) and (model := catalog.nvidia_devices.get(card.device_id or "")):
         name, capability = name or model.name, capability or Capability.parse(model.target)
     if name and not capability:
-        try:
+        with suppress(InputError):
             capability = Gpu.of_model(match_gpu(name, catalog)).capability
-        except InputError:
-            capability = None
-    architecture = catalog.architectures.get(capability) if capability else None
+    architecture = catalog.architecture(capability)
     return Gpu(
         name=name or f"NVIDIA GPU {card.device_id or ''}".strip(),
         vendor="nvidia",

@@ -37,7 +37,7 @@ def _other_drivers(inputs: PlanInputs) -> Iterator[tuple[int, PlanInputs]]:
     branches = {cuda[0]: branch for branch, cuda in reversed(catalog.native_cuda.items())}
     wanted = {*branches.values(), recommended_branch((gpu for _, gpu in inputs.gpus), catalog)}
     for _, gpu in inputs.gpus:
-        if gpu.capability and (architecture := catalog.architectures.get(gpu.capability)):
+        if architecture := catalog.architecture(gpu.capability):
             wanted |= {b for b in (architecture.first_branch, architecture.last_branch) if b}
     for branch in sorted(wanted, key=lambda b: (b < min(drivers), abs(b - min(drivers)))):
         machines = tuple(

@@ -50,7 +50,7 @@ def is_for_vendor(build: Build, machine: Machine, gpu: Gpu, catalog: Catalog) ->
 
 
 def driver_supports_gpu(build: Build, machine: Machine, gpu: Gpu, catalog: Catalog) -> str | None:
-    architecture = catalog.architectures.get(gpu.capability) if gpu.capability else None
+    architecture = catalog.architecture(gpu.capability)
     # A driver that itself reported the GPU supports it.
     reported = gpu.source in _FROM_DRIVER and machine.sources.get("driver") in _FROM_DRIVER
     if not architecture or not machine.driver or reported:
@@ -162,6 +162,6 @@ def doubts(build: Build, gpu: Gpu | None, catalog: Catalog) -> Iterator[str]:
 
 def predates(build: Build, gpu: Gpu, catalog: Catalog) -> bool:
     """Tell whether the build's CUDA is older than the GPU, which its NVRTC may then reject."""
-    architecture = catalog.architectures.get(gpu.capability) if gpu.capability else None
+    architecture = catalog.architecture(gpu.capability)
     first_cuda = architecture.first_cuda if architecture else ()
     return build.accelerator == "cuda" and build.toolkit < first_cuda

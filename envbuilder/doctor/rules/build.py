@@ -68,10 +68,11 @@ def unlabelled_build(evidence: Evidence, catalog: Catalog) -> Conclusions:
 def listed_targets(evidence: Evidence, catalog: Catalog) -> Conclusions:
     """Judge by the targets in torch's warning, which may be all that was pasted."""
     torch = evidence.torch
-    if torch.targets and not torch.variant:
-        for _, gpu in evidence.gpus:
-            if gpu.capability and not _serves(torch.targets, gpu.capability, (), catalog):
-                yield _no_code(str(torch), torch.targets, gpu)
+    if not torch.targets or torch.variant:
+        return
+    for _, gpu in evidence.gpus:
+        if gpu.capability and not rules.serving_targets(torch.targets, gpu.capability, (), catalog):
+            yield _no_code(str(torch), torch.targets, gpu)
 
 
 def has_code(evidence: Evidence, catalog: Catalog) -> Conclusions:
@@ -80,7 +81,8 @@ def has_code(evidence: Evidence, catalog: Catalog) -> Conclusions:
     known = [(b.targets, b.toolkit) for b in builds] or [(evidence.torch.targets, ())]
     capabilities = [gpu.capability for _, gpu in evidence.gpus if gpu.capability]
     pairs = product(known, capabilities)
-    if capabilities and all(_serves(targets, gpu, cuda, catalog) for (targets, cuda), gpu in pairs):
+    served = (rules.serving_targets(targets, gpu, cuda, catalog) for (targets, cuda), gpu in pairs)
+    if capabilities and all(served):
         yield from map(RuledOut, _NO_CODE)
         names = " and ".join(str(gpu) for _, gpu in evidence.gpus)
         text = f"{evidence.torch} has code that runs on {names}."
@@ -145,7 +147,7 @@ def sound_parts(evidence: Evidence, catalog: Catalog) -> Conclusions:
     pairs = [(build, machine, gpu) for build in builds for machine, gpu in gpus]
     if not any(rules.faults(build, gpu, catalog) for build, _, gpu in pairs):
         yield RuledOut("known_bad_build")
-    if all(_has_driver(m) and rules.runs_natively(b, m, gpu, catalog) for b, m, gpu in pairs):
+    if all(m.known_driver and rules.runs_natively(b, m, gpu, catalog) for b, m, gpu in pairs):
         yield RuledOut("driver_too_old")
 
 
@@ -167,7 +169,7 @@ def _objections(build: Build, evidence: Evidence, catalog: Catalog) -> Iterator[
     for machine, gpu in evidence.gpus:
         yield from _gpu_objections(build, replace(machine, platform=build.platform), gpu, catalog)
     for machine in evidence.machines:
-        if build.accelerator == "cuda" and _has_driver(machine):
+        if build.accelerator == "cuda" and machine.known_driver:
             any_gpu = Gpu("the GPU", "nvidia")
             there = replace(machine, platform=build.platform)
             if reason := rules.driver_runs_cuda(build, there, any_gpu, catalog):
@@ -187,7 +189,7 @@ def _gpu_objections(build: Build, machine: Machine, gpu: Gpu, catalog: Catalog) 
         cause = "cpu_only_build" if build.accelerator == "cpu" else "wrong_vendor_build"
         yield Clue(cause, f"{name}: {reason}.", 91, 97)
         return
-    if _has_driver(machine) and (reason := rules.driver_supports_gpu(build, machine, gpu, catalog)):
+    if machine.known_driver and (reason := rules.driver_supports_gpu(build, machine, gpu, catalog)):
         yield Clue("driver_not_working", f"The {reason}.", 55, 90)
     if build.targets and gpu.target and rules.has_code(build, machine, gpu, catalog):
         clue = _no_code(name, build.targets, gpu)
@@ -201,8 +203,7 @@ def _gpu_objections(build: Build, machine: Machine, gpu: Gpu, catalog: Catalog) 
     for fault in rules.faults(build, gpu, catalog):
         weights = (92, 97) if fault.severity == "broken" else (0, 80)
         yield Clue("known_bad_build", f"{name} on {gpu}: {fault.effect}.", *weights)
-    architecture = catalog.architectures.get(gpu.capability) if gpu.capability else None
-    if architecture and build.toolkit < architecture.first_cuda:
+    if rules.predates(build, gpu, catalog):
         yield Clue("jit_toolchain_too_old", f"{name}: its CUDA is older than {gpu}.", 0, 96)
 
 
@@ -214,20 +215,10 @@ def _no_code(name: str, targets: tuple[str, ...], gpu: Gpu) -> Clue:
     return Clue("gpu_too_old" if newer else "gpu_too_new", text, 94, 98)
 
 
-def _serves(
-    targets: tuple[str, ...], gpu: Capability, cuda: tuple[int, ...], catalog: Catalog
-) -> bool:
-    return bool(rules.serving_targets(targets, gpu, cuda, catalog))
-
-
 def _first_cuda(gpu: Gpu, catalog: Catalog) -> tuple[int, ...]:
     """Return the oldest CUDA with code that runs on the GPU: that of its generation's first."""
     first = gpu.capability and catalog.architectures.get(Capability(gpu.capability.major, 0))
     return first.first_cuda if first else ()
-
-
-def _has_driver(machine: Machine) -> bool:
-    return bool(machine.driver) and machine.sources.get("driver") != "assumed"
 
 
 def _doubtful(clue: Clue) -> Clue:

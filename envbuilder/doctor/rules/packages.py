@@ -180,12 +180,8 @@ def fitting_numpy(evidence: Evidence, catalog: Catalog) -> Conclusions:
 
 def numpy_caps(evidence: Evidence, catalog: Catalog) -> list[Cap]:
     version = evidence.torch.version
-    return [
-        cap
-        for cap in catalog.caps
-        if version and cap.requirement.name == "numpy" and version.base_version in cap.torch
-        if evidence.platform in cap.platforms
-    ]
+    caps = catalog.caps_of(Version(version.base_version), evidence.platform) if version else []
+    return [cap for cap in caps if cap.requirement.name == "numpy"]
 
 
 def numpy_too_new(evidence: Evidence, catalog: Catalog) -> Conclusions:

@@ -30,7 +30,7 @@ def gpu_access(evidence: Evidence, catalog: Catalog) -> Conclusions:
         elif machine.access is Access.BROKEN:
             cause = "driver_library_mismatch" if MISMATCH in said else "driver_not_working"
             yield Clue(cause, seen, 99, advice=said)
-        elif machine.driver and machine.sources.get("driver") != "assumed":
+        elif machine.known_driver:
             yield RuledOut("no_driver")
 
 
