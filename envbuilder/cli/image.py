@@ -37,33 +37,22 @@ def command(output: Output, /, folder: Path | None, **given: Any) -> None:
     """
     from envbuilder.commands.image import make_image
     from envbuilder.image.model import ImageOptions
-    from envbuilder.plan.document import plan_to_json
 
     wanted = ImageOptions(
         tuple(dict.fromkeys(given["formats"])), given["root"], given["archive_url"]
     )
-    outcome = make_image(options.request(output, given), wanted, output, folder)
-    plan = plan_to_json(outcome.plan)
-    document = {
-        "schema": 1,
-        "folder": str(outcome.folder),
-        "root": outcome.root,
-        "files": outcome.sizes,
-        "commands": outcome.commands,
-        "upload": outcome.upload,
-        "plan": plan,
-    }
+    plan, document = make_image(options.request(output, given), wanted, output, folder)
 
     def lines() -> Iterator[str]:
         if output.quiet:
-            yield from map(text.warning, plan["warnings"])
+            yield from map(text.warning, document["plan"]["warnings"])
         else:
             yield ""
-            yield from text.plan_lines(plan, outcome.plan.inputs.machines_text)
+            yield from text.plan_lines(document["plan"], plan.inputs.machines_text)
             yield ""
-        if outcome.upload:
-            yield wrap(f"Upload {outcome.upload} to the --archive-url before the machine boots.")
-        yield f"Wrote {outcome.folder}. In that folder:"
-        yield from (f"  {name:12}{line}" for name, line in outcome.commands.items())
+        if upload := document["upload"]:
+            yield wrap(f"Upload {upload} to the --archive-url before the machine boots.")
+        yield f"Wrote {document['folder']}. In that folder:"
+        yield from (f"  {name:12}{line}" for name, line in document["commands"].items())
 
     output.result(document, lines)

@@ -1,7 +1,8 @@
 """`image`: plan, lock, and write the files that build the environment somewhere else."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from envbuilder.commands.lock_targets import widened
 from envbuilder.commands.locker import Locker
@@ -16,28 +17,16 @@ from envbuilder.image.model import ImageOptions
 from envbuilder.image.python_pins import pin_python
 from envbuilder.image.userdata import ARCHIVE
 from envbuilder.lockfile.model import WheelPlatform
+from envbuilder.plan.document import plan_to_json
 from envbuilder.plan.model import Plan
 from envbuilder.util.containment import Root
 from envbuilder.util.progress import Progress
 
 
-@dataclass(frozen=True)
-class ImageResult:
-    folder: Path
-    plan: Plan
-    root: str
-    """Where the target gets the environment and its reports."""
-    sizes: dict[str, int]
-    """In bytes, by file."""
-    commands: dict[str, str]
-    """What to run in the folder, by format."""
-    upload: str | None
-    """The file that must be at the archive's URL."""
-
-
 def make_image(
-    request: Request, options: ImageOptions, progress: Progress, folder: Path | None = None
-) -> ImageResult:
+    request: Request, options: ImageOptions, progress: Progress, folder: Path | None
+) -> tuple[Plan, dict[str, Any]]:
+    """Write the image's folder. Return the plan, and what was written as JSON."""
     with Root.temporary() as clones:
         session = prepare(request, progress, clones.folder)
         limits.check_inputs(session.inputs)
@@ -56,11 +45,13 @@ def make_image(
     files = all_files(image, plan)
     folder = folder.absolute() if folder else default_output(Path.cwd() / f"{image.name}-image")
     write_folder(folder, files)
-    return ImageResult(
-        folder=folder,
-        plan=replace(plan, warnings=(*plan.warnings, *limits.omissions(plan, lock, options))),
-        root=image.root,
-        sizes={name: len(content) for name, content in sorted(files.items())},
-        commands={name: FORMATS[name].command.format(name=image.name) for name in options.formats},
-        upload=ARCHIVE if ARCHIVE in files else None,
-    )
+    plan = replace(plan, warnings=(*plan.warnings, *limits.omissions(plan, lock, options)))
+    return plan, {
+        "schema": 1,
+        "folder": str(folder),
+        "root": image.root,
+        "files": {name: len(content) for name, content in sorted(files.items())},
+        "commands": {key: FORMATS[key].command.format(name=image.name) for key in options.formats},
+        "upload": ARCHIVE if ARCHIVE in files else None,
+        "plan": plan_to_json(plan),
+    }

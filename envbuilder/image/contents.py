@@ -16,6 +16,7 @@ from envbuilder.install.preflight import system_needs
 from envbuilder.lockfile.lock_files import render_folder
 from envbuilder.lockfile.model import Lock
 from envbuilder.plan.model import Plan
+from envbuilder.util.files import read_shipped
 from envbuilder.util.templating import render
 from envbuilder.verify import runner
 from envbuilder.verify.libraries import CORE
@@ -32,8 +33,8 @@ def assemble(plan: Plan, lock: Lock, python: Sequence[str], options: ImageOption
         **{f"lock/{file}": text for file, text in render_folder(lock, plan.inputs.catalog).items()},
         "system/packages.txt": _system_packages(lock),
         "python/packages.txt": "".join(f"{line}\n" for line in python),
-        "python/rattler.txt": _read(DATA / "rattler.txt"),
-        "python/fetch.py": _read(TARGET / "fetch.py"),
+        "python/rattler.txt": read_shipped(DATA / "rattler.txt"),
+        "python/fetch.py": read_shipped(TARGET / "fetch.py"),
         **_guard(plan, lock, root),
         **_checks(plan),
     }
@@ -43,10 +44,6 @@ def assemble(plan: Plan, lock: Lock, python: Sequence[str], options: ImageOption
 
 def constraints_url(root: str) -> str:
     return "file://" + quote(f"{root}/env/{FOLDER}/constraints.txt")
-
-
-def _read(path: Path) -> str:
-    return path.read_text(encoding="utf-8")
 
 
 def _system_packages(lock: Lock) -> str:
@@ -108,8 +105,8 @@ def _checks(plan: Plan) -> dict[str, str]:
     }
     files = {
         "check/settings.json": _json(settings),
-        "check/run.py": _read(TARGET / "run.py"),
-        "check/probe.py": _read(runner.PROBE),
+        "check/run.py": read_shipped(TARGET / "run.py"),
+        "check/probe.py": read_shipped(runner.PROBE),
         **({"check/smoke.py": smoke.code} if smoke else {}),
     }
     if driver_need(plan):
@@ -119,8 +116,8 @@ def _checks(plan: Plan) -> dict[str, str]:
         }
         files |= {
             "inspection/settings.json": _json(wanted),
-            "inspection/run.py": _read(TARGET / "inspection.py"),
-            "inspection/gpucode.py": _read(Path(gpucode.__file__)),
+            "inspection/run.py": read_shipped(TARGET / "inspection.py"),
+            "inspection/gpucode.py": read_shipped(Path(gpucode.__file__)),
         }
     return files
 
