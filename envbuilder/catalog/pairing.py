@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import date
+from functools import cache
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -46,8 +47,8 @@ class _Companions:
 
     def __init__(self, index: Index) -> None:
         self._index = index
-        self._offers: dict[str, list[Offer]] = {}
-        self._needs: dict[Offer, SpecifierSet] = {}
+        self._offers = cache(self._read_offers)
+        self._torch_needed = cache(self._read_torch_needed)
 
     def pair(self, carried: Pair, superseded: date) -> Pair | None:
         """Return the release that pins this torch, else the newest of its time that admits it."""
@@ -69,19 +70,15 @@ class _Companions:
 
     def _since(self, carried: Pair) -> list[Offer]:
         """Return the releases from the one that the torch before had, oldest first."""
-        if carried.package not in self._offers:
-            listed = offers(self._index.files(carried.package))
-            self._offers[carried.package] = [
-                offer for offer in listed if offer.platform == LINUX and offer.available
-            ]
         bounds = (c.version.removesuffix(".*") for c in carried.specifier)
         oldest = min(map(Version, bounds), default=Version("0"))
-        return [offer for offer in self._offers[carried.package] if offer.release >= oldest]
+        return [offer for offer in self._offers(carried.package) if offer.release >= oldest]
 
-    def _torch_needed(self, offer: Offer) -> SpecifierSet:
-        if offer not in self._needs:
-            with self._index.open_wheel(offer.sample) as archive:
-                requirements = Wheel(offer.sample.name, archive).requirements()
-            needs = (r.specifier for r in requirements if r.name == "torch")
-            self._needs[offer] = next(needs, SpecifierSet())
-        return self._needs[offer]
+    def _read_offers(self, package: str) -> list[Offer]:
+        listed = offers(self._index.files(package))
+        return [offer for offer in listed if offer.platform == LINUX and offer.available]
+
+    def _read_torch_needed(self, offer: Offer) -> SpecifierSet:
+        with self._index.open_wheel(offer.sample) as archive:
+            requirements = Wheel(offer.sample.name, archive).requirements()
+        return next((r.specifier for r in requirements if r.name == "torch"), SpecifierSet())

@@ -74,16 +74,8 @@ def staleness_hint(catalog: Catalog, today: date) -> str | None:
     return f"The catalog is {age} days old. `envbuild catalog refresh` finds newer torch releases."
 
 
-def build_row(build: Build) -> dict[str, str]:
-    return {name: _cell(value) for name, value in vars(build).items()}
-
-
 def csv_row(row: Build | Pair) -> dict[str, str]:
-    if isinstance(row, Build):
-        return build_row(row)
-    # Lower bound first, as people write them.
-    specifier = ",".join(sorted(map(str, row.specifier), reverse=True))
-    return {name: _cell(value) for name, value in vars(row).items()} | {"specifier": specifier}
+    return {name: _cell(value) for name, value in vars(row).items()}
 
 
 def _identity(row: Build | Pair) -> tuple[Version, str, str]:
@@ -102,6 +94,8 @@ def _read(path: Path) -> str:
 def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if isinstance(value, SpecifierSet):  # Lower bound first, as people write them.
+        return ",".join(sorted(map(str, value), reverse=True))
     return " ".join(value) if isinstance(value, tuple) else str(value)
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import WINDOWS, Build
-from envbuilder.catalog.store import build_row, parse_build
+from envbuilder.catalog.store import csv_row, parse_build
 from envbuilder.lockfile.model import BuildNeeds, RelaxedPin
 from envbuilder.lockfile.targets import target_name
 from envbuilder.machine.model import Gpu, Machine
@@ -84,7 +84,7 @@ def manifest_text(manifest: Manifest, catalog: Catalog) -> str:
         **({"build_needs": build_needs} if build_needs else {}),
         "files": dict(sorted(manifest.files.items())),
         # Lets an envbuild whose catalog lacks this build judge it all the same.
-        "build": {**build_row(build), "sources": ""},
+        "build": {**csv_row(build), "sources": ""},
     }
     return json.dumps(document, indent=2) + "\n"
 
