@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from envbuilder.cli.output import wrap
+from envbuilder.cli.text import warning
 
 _COLOURS = {"certain": "red", "likely": "yellow", "possible": "cyan"}
 
@@ -37,8 +38,7 @@ def diagnosis_lines(document: dict[str, Any]) -> Iterator[str]:
         known.append(f"driver {facts['driver']}")
     known.append(facts["platform"])
     yield wrap(", ".join(filter(None, known)) or "nothing about torch or the machine", "Known: ", 2)
-    for text in document["warnings"]:
-        yield wrap(text, click.style("warning: ", "yellow"), 2)
+    yield from map(warning, document["warnings"])
     yield from finding_lines(document["findings"])
     if command := document["next_command"]:
         then = "" if verdict else ", and add its output to the text"

@@ -47,7 +47,7 @@ def diagnose_text(
     stream: IO[bytes],
     name: str,
     description: Description,
-    torch_index: str | None = None,
+    torch_index: str | None,
 ) -> Diagnosis:
     """Diagnose a text. Cures use only an index that is passed, not this machine's setting."""
     evidence = read_pasted(read_log(stream, name), context.catalog)

@@ -36,7 +36,7 @@ def repair(
     before: Diagnosis,
     treatment: InPlace | Rebuild,
     request: Request,
-    time_limit: float = 300,
+    time_limit: float,
 ) -> Repair:
     description = Description.of(request)
     if isinstance(treatment, Rebuild):

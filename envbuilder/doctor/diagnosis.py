@@ -19,6 +19,9 @@ _MOST_EVIDENCE = 6
 _MOST_POSSIBLE = 4
 # Below this weight, a message suggests a cause only where a fact agrees.
 _FAINT = 15
+# Any of these causes, once proven, explains all of these messages.
+_DRIVER_FAULTS = {"driver_library_mismatch", "driver_not_working", "fabric_manager"}
+_DRIVER_SYMPTOMS = ("cuda-unavailable", "cuda-status", "no-driver", "nvml-unavailable")
 COLLECT_ENV = "python -m torch.utils.collect_env"
 
 
@@ -166,7 +169,8 @@ def _weigh(evidence: Evidence, catalog: Catalog) -> list[Clue]:
 
     # A message that a proven cause explains is no reason to suspect its other causes.
     explained = {name for name, weights in suspects.items() if proven & weights.keys()}
-    explained.update(_symptoms(proven))
+    if proven & _DRIVER_FAULTS:
+        explained.update(_DRIVER_SYMPTOMS)
     possible = proven | {clue.cause for clue in facts if clue.weight}
     for name in suspects.keys() - explained:
         possible.update(suspects[name])
@@ -190,13 +194,6 @@ def _guesses(evidence: Evidence, catalog: Catalog) -> list[Clue]:
     placed = list(tracebacks.guesses(evidence, catalog))
     # Words that point at the machine say more than a place in a model does.
     return clues + [c for c in placed if not clues or causes()[c.cause].blames == "environment"]
-
-
-def _symptoms(proven: set[str]) -> tuple[str, ...]:
-    """Return the messages that a proven fault of the driver explains, whichever it is."""
-    driver = {"driver_library_mismatch", "driver_not_working", "fabric_manager"}
-    symptoms = ("cuda-unavailable", "cuda-status", "no-driver", "nvml-unavailable")
-    return symptoms if proven & driver else ()
 
 
 def _unexplained(evidence: Evidence, clues: list[Clue]) -> Iterator[Clue]:
