@@ -12,8 +12,21 @@ from envbuilder.util.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
+@dataclass(frozen=True, kw_only=True)
+class MachineFlags:
+    """The flags that describe a machine, in place of the one that is detected."""
+
+    gpu: tuple[str, ...] = ()
+    instance: tuple[str, ...] = ()
+    machine: tuple[Path, ...] = ()
+    target: tuple[str, ...] = ()
+    driver: str | None = None
+    platform: str | None = None
+    glibc: str | None = None
+
+
 @dataclass(frozen=True)
-class Request:
+class Request(MachineFlags):
     """Each field has its flag's name. None stands for a flag that was not given."""
 
     project: str = "."
@@ -29,14 +42,6 @@ class Request:
     install_project: bool | None = None
     clone: bool = False
     ref: str | None = None
-
-    gpu: tuple[str, ...] = ()
-    instance: tuple[str, ...] = ()
-    machine: tuple[Path, ...] = ()
-    target: tuple[str, ...] = ()
-    driver: str | None = None
-    platform: str | None = None
-    glibc: str | None = None
 
     torch: str | None = None
     variant: str | None = None

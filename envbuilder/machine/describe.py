@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from envbuilder.catalog.catalog import Catalog
 from envbuilder.catalog.model import LINUX, LINUX_ARM, MACOS, PLATFORMS, WINDOWS, GpuModel
-from envbuilder.config.request import Request
+from envbuilder.config.request import MachineFlags, Request
 from envbuilder.machine.drivers import recommended_branch, with_assumptions
 from envbuilder.machine.file import HAND_WRITTEN, read_machine
 from envbuilder.machine.host import this_platform
@@ -30,17 +30,8 @@ _LIST_KEYS = ("gpu", "instance", "machine")
 _TEXT_KEYS = ("driver", "platform", "glibc")
 
 
-@dataclass(frozen=True)
-class Description:
-    """The machine flags, as given."""
-
-    gpu: tuple[str, ...] = ()
-    instance: tuple[str, ...] = ()
-    machine: tuple[Path, ...] = ()
-    target: tuple[str, ...] = ()
-    driver: str | None = None
-    platform: str | None = None
-    glibc: str | None = None
+class Description(MachineFlags):
+    """The machine flags alone. It is false if none was given."""
 
     @classmethod
     def of(cls, request: Request) -> "Description":

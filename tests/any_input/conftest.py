@@ -27,7 +27,7 @@ def write(tmp_path):
 @pytest.fixture
 def inputs(tmp_path):
     """The frozen lock's project on a V100, with few builds, so that planning is quick."""
-    description = Description(("v100",), platform="linux-x86_64")
+    description = Description(gpu=("v100",), platform="linux-x86_64")
     request = Request(str(FORMAT_1 / "requirements.txt"), **vars(description))
     asked = prepare(request, Progress(), tmp_path).inputs
     builds = tuple(build for build in asked.catalog.builds if str(build.torch) == "2.14.1")

@@ -29,7 +29,7 @@ def read(path):
 
 
 def task_for(project, gpu, **flags):
-    description = Description((gpu,), platform="linux-x86_64")
+    description = Description(gpu=(gpu,), platform="linux-x86_64")
     return prepare(Request(str(project), **vars(description), **flags), Progress(), Path())
 
 

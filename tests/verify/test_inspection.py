@@ -23,7 +23,7 @@ def failures(catalog, tmp_path):
         known = {"torch": "2.10.0", "cuda": "12.8", "cudnn": 91002, "targets": [*FULL]}
         facts = {"site_packages": str(tmp_path), **known, **facts}
         machines = describe(
-            Description((gpu,), driver=driver, glibc=glibc, platform="linux"), catalog, None
+            Description(gpu=(gpu,), driver=driver, glibc=glibc, platform="linux"), catalog, None
         )
         facts = {name: value for name, value in facts.items() if value is not None}
         checks = inspect(facts, wanted_gpus(machines, ""), "linux-x86_64", catalog)
