@@ -43,6 +43,13 @@ def check_plan(plan: Plan) -> None:
 
 
 def check_lock(plan: Plan, lock: Lock) -> None:
+    check_plan(plan)  # Resolving may have found more extensions.
+    if lock.build_needs:
+        name, needs = next(iter(lock.build_needs.items()))
+        raise InputError(
+            f"{name} builds only with {needs}, which an image's pip cannot give it.",
+            "Build a wheel and require it by its URL, or run `envbuild create` on the machine.",
+        )
     need = driver_need(plan)
     if need and not need.can_be_met:
         raise NoFitError(

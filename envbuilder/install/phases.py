@@ -66,6 +66,8 @@ def _install_fixing_builds(lock: Lock, python: Path, tools: Toolbox, fixes: Buil
                 fixes.needs[failure.name] = BuildNeeds(("torch",))
             elif not fixes.learn_from(failure, lock.python, trusted):
                 raise InstallError(*fixes.explain(failure, lock.python)) from error
+            if any(pin.name == failure.name for pin in lock.project):  # Then torch is in.
+                lock = replace(lock, torch=())
 
 
 def _built_against_torch(lock: Lock, fixes: BuildFixes) -> list[Pin]:

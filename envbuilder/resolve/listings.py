@@ -19,9 +19,15 @@ from envbuilder.util.threads import Threads
 class Listings:
     def __init__(self, settings: Settings, links: Iterable[Link]) -> None:
         self._settings, self._links = settings, tuple(links)
+        self._read: dict[str, list[File]] = {}
 
     def files(self, name: str) -> list[File]:
         """Return the files on the package's own index, or else on all the general ones."""
+        if name not in self._read:
+            self._read[name] = self._fetch(name)
+        return list(self._read[name])
+
+    def _fetch(self, name: str) -> list[File]:
         own = [link for link in self._links if any(p.name == name for p in link.packages)]
         if own:
             return [file for link in own for file in self.files_on(link, name)]

@@ -42,20 +42,21 @@ def _resolve_or_refuse(
 ) -> Resolution:
     listings = Listings(settings, plan.project.links)
 
-    def relaxed(said: Progress) -> Resolution:
-        return relax(plan, lambda p, to: Search(p, resolver, settings, to).run(), listings, said)
+    def search(changed: Plan, said: Progress) -> Resolution:
+        return Search(changed, resolver, settings, said, listings).run()
 
     def relaxing_helps() -> bool:
         progress.note("Seeing whether --relax would help.")
+        inputs = replace(plan.inputs, overrides=replace(plan.inputs.overrides, relax=True))
         try:
-            return bool(relaxed(Progress()))
+            return bool(relax(replace(plan, inputs=inputs), search, listings, Progress()))
         except (ConflictError, NeedsTorchError, EnvbuildError):
             return False
 
     try:
         if plan.inputs.overrides.relax:
-            return relaxed(progress)
-        return Search(plan, resolver, settings, progress).run()
+            return relax(plan, search, listings, progress)
+        return search(plan, progress)
     except ConflictError as conflict:
         listings.check_serving(conflict)
         raise _refusal(conflict, plan, relaxing_helps) from conflict

@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from envbuilder.index import File
 from envbuilder.lockfile.model import Pin
+from envbuilder.plan.constraints import newest_patch
 from envbuilder.tools.protocols import Spec
 
 _YEARS = timedelta(days=2 * 365)
@@ -34,7 +35,8 @@ def old_releases(
             continue
         days: dict[Version, date] = {}
         for file in files_of(pin):
-            if file.uploaded and not (file.yanked or file.version.is_prerelease):
+            is_offered = not (file.yanked or file.version.is_prerelease)
+            if file.uploaded and is_offered and newest_patch(spec.target.python) in file.pythons:
                 days[file.version] = min(file.uploaded, days.get(file.version, date.max))
         newest = max(allowed.get(pin.name, SpecifierSet()).filter(days), default=None)
         if newest and newest > Version(pin.version) and days[newest] > day + _YEARS:

@@ -12,6 +12,7 @@ from envbuilder.plan.model import Plan, PlanInputs, RefusedError
 from envbuilder.plan.planner import make_plan, with_specifier
 from envbuilder.project.model import Change, Dependency
 from envbuilder.resolve.listings import Listings
+from envbuilder.resolve.pinned import usable_pythons
 from envbuilder.resolve.resolution import Resolution
 from envbuilder.tools.protocols import ConflictError
 from envbuilder.util.progress import Progress
@@ -54,6 +55,8 @@ def relax(
         suspects = [name for name in pins_in(outcome, inputs) if name not in loose]
         if not suspects or len(loose) == _MOST_LOOSENED:
             raise outcome
+        # A pin with no wheel for any Python has to go, whichever others do.
+        suspects.sort(key=lambda name: bool(usable_pythons(name, plan, listings)))
         name, outcome = _culprit(suspects, lambda name: attempt({**loose, name: _ANY}), inputs)
         progress.note(f"Trying without the pin on {name}.")
         loose[name] = _ANY

@@ -12,6 +12,8 @@ from envbuilder.plan.constraints import ProjectConstraints
 from envbuilder.plan.model import Candidate, Plan
 from envbuilder.plan.planner import plan_for
 from envbuilder.resolve import specs
+from envbuilder.resolve.listings import Listings
+from envbuilder.resolve.pinned import usable_pythons
 from envbuilder.resolve.resolution import PlanResolver, Resolution
 from envbuilder.resolve.torch_index import NotListedError, absent_version
 from envbuilder.tools.protocols import ConflictError, Resolver
@@ -30,22 +32,19 @@ class Search:
         resolver: Resolver,
         settings: Settings,
         progress: Progress,
-        pythons: int | None = None,
+        listings: Listings,
     ) -> None:
-        """Try at most so many `pythons`, if that is given."""
         self._plan, self._resolver = plan, resolver
         self._settings, self._progress = settings, progress
         self._conflicts: list[ConflictError] = []
-        self._waiting, self._most_pythons = self._pythons(), pythons
+        self._listings, self._waiting = listings, self._pythons()
         self._trials = 0
 
     def run(self) -> Resolution:
-        """Return the best resolution, or raise the first conflict if there is none."""
+        """Return the best resolution. If there is none, raise the conflict that says most."""
         fallback: Resolution | None = None
-        tried = 0
-        while self._waiting and tried != self._most_pythons and self._trials < _MOST_TRIALS:
+        while self._waiting and self._trials < _MOST_TRIALS:
             python = self._waiting.pop(0)
-            tried += 1
             found = self._with_python(python)
             if found is None:
                 continue
@@ -60,7 +59,8 @@ class Search:
             return fallback
         if self._trials == _MOST_TRIALS:
             self._progress.note(f"The search ends here, after {_MOST_TRIALS} trials.")
-        raise self._conflicts[0]
+        # That a wheel is for another Python says less than what went wrong on that Python.
+        raise min(self._conflicts, key=lambda conflict: bool(conflict.pythons))
 
     def _pythons(self) -> list[str]:
         plan = self._plan
@@ -145,6 +145,9 @@ class Search:
             self._keep_to(self._pythons_without(conflict, plan))
         elif not (self._about_torch(conflict, plan) or conflict.about_python):
             raise conflict
+        if self._waiting and conflict.about_python and not self._settings.offline:
+            for name in conflict.packages:
+                self._keep_to(usable_pythons(name, plan, self._listings))
         self._waiting.sort(key=lambda python: python not in conflict.pythons)
 
     def _pythons_without(self, conflict: ConflictError, plan: Plan) -> set[str]:

@@ -75,7 +75,7 @@ class BuildFailure:
     required_by: str = ""
 
     def __str__(self) -> str:
-        return f"{self.name} {self.version}".strip() or "A package that is required by its URL"
+        return f"{self.name} {self.version}".strip() or "One of the source packages"
 
     @property
     def missing_modules(self) -> list[str]:

@@ -18,7 +18,7 @@ from envbuilder.project.model import Link, open_links
 from envbuilder.tools import compile_files
 from envbuilder.tools.build_failure import BuildFailure
 from envbuilder.tools.failures import check, index_failure
-from envbuilder.tools.protocols import BuildError, InstallOptions, PythonSource, Spec
+from envbuilder.tools.protocols import BuildError, ConflictError, InstallOptions, PythonSource, Spec
 from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError, InstallError
@@ -29,6 +29,7 @@ _NO_NETWORK = r"Retrying \(Retry\(total=0|HTTP error \d|Could not fetch URL"
 _OWN_LINES_ONLY = (
     "With pip, --override and --without change only the project's own lines. Use --installer uv."
 )
+_OWN_ERRORS = re.compile(r"(?m)^pip\._internal\..*")
 _BAD_HASH = "DO NOT MATCH THE HASHES"
 # pip-tools uses pip's internals, and its last release for Python 3.7 is older than pip's.
 _TOOLS = ("pip-tools", "pip<23.2; python_version < '3.8'", "pip; python_version >= '3.8'")
@@ -108,6 +109,8 @@ class PipToolsResolver:
             raise index_failure(replace(result, stderr=said), self._settings)
         if re.search(_NO_NETWORK, result.stderr):
             raise index_failure(result, self._settings)
+        if failure := _build_failure(result):
+            raise ConflictError(said, [failure.name], failure=failure)
         if re.search(_NO_SOLUTION, result.stderr):
             missing = re.findall(r"No matching distribution found for ([\w.-]+)", said)
             conflict = compile_files.parse_conflict(said, missing)
@@ -213,11 +216,12 @@ def _build_failure(result: process.Result) -> BuildFailure | None:
     said = result.stderr
     if "subprocess-exited-with-error" not in said or hints.for_git(said):
         return None
-    # Unless it got as far as the wheel, it is the last package that pip spoke of.
-    named = re.findall(r"Failed building (?:wheel|editable) for ([\w.-]+)()", said)[:1]
+    # Unless pip names it, it is the last package that pip spoke of.
+    failed = r"Failed (?:building (?:wheel|editable) for |to build ')([\w.-]+)(?:'|$)()"
+    named = re.findall(failed, said, re.MULTILINE)[:1]
     named = named or re.findall(r"Collecting ([\w.-]+)(?:==(\S+))?", result.stdout + said)
     name, version = named[-1] if named else ("", "")
-    return BuildFailure(canonicalize_name(name), version, said)
+    return BuildFailure(canonicalize_name(name), version, _OWN_ERRORS.sub("", said))
 
 
 def _without_excluded(pins: list[Pin], spec: Spec) -> list[Pin]:

@@ -112,10 +112,39 @@ def test_a_failed_build_leads_to_a_python_with_a_wheel(shop):
     assert run.said.count("Trying") == 1
 
 
+def test_a_pin_with_wheels_for_one_python_keeps_the_search_to_it(shop):
+    tag = "cp310-cp310-manylinux_2_17_x86_64"
+    shop.server.add(wheel("flow", "1.0", tag=tag, requires=["arrays>=2"]), wheel("flow", "2.0"))
+    shop.server.add(wheel("arrays", "1.0", tag=tag.replace("310", "36")), sdist("arrays", "1.0"))
+    shop.server.add(wheel("arrays", "2.0"))
+    shop.require("flow==1.0", "arrays==1.0")
+    plan = ("plan", shop.project, "--resolve", "--torch=2.14.1")
+
+    refused = envbuild(*plan, env=shop.env)
+    relaxed = envbuild(*plan, "--relax", "--json", env=shop.env)
+
+    assert "flow==1.0 depends on arrays>=2" in refused.said
+    assert refused.said.count("Trying torch") == 1
+    assert relaxed.json["python"] == "3.10"
+    assert [change["text"] for change in relaxed.json["changes"]] == ["arrays==1.0"]
+    assert "without the pin on flow" not in relaxed.said
+
+
+def test_an_image_refuses_a_build_that_pip_would_fail(shop, setuptools):
+    shop.server.add(sdist("old", "1.0", before_build="import numpy"))
+    shop.require("old")
+
+    run = envbuild("image", shop.project, "--gpu=t4", "--torch=2.14.1", env=shop.env)
+
+    assert run.code == 2
+    assert "old builds only with numpy" in run.said
+
+
 def test_falling_back_years_is_a_warning(shop):
     shop.server.add(wheel("games", "0.1"), wheel("stable", "1.0"), uploaded="2018-01-01")
     other = wheel("games", "0.2", tag="cp27-cp27mu-manylinux1_x86_64")
     shop.server.add(other, sdist("games", "0.2"), uploaded="2021-06-01")
+    shop.server.add(wheel("stable", "2.0", requires_python=">=4"), uploaded="2025-01-01")
     shop.require("games", "stable")
 
     warnings = shop.run("plan", "--resolve", "--json").json["warnings"]

@@ -152,3 +152,11 @@ def test_every_row_of_the_table_is_well_formed():
         assert all(Requirement(line).url is None for line in fix.requires)
         assert "3.7" in SpecifierSet(fix.python)
     assert all(row.keys() == {"apt", "dnf"} for row in table.system.values())
+
+
+def test_a_missing_c_file_calls_for_cython_and_a_missing_header_does_not():
+    c_file = failed("cc1: fatal error: tools/_mask.c: No such file or directory")
+    header = failed("a.c:1:10: fatal error: mask.h: No such file or directory")
+
+    assert c_file.next_fix(BuildNeeds(), "3.12", ()).requires == ("cython",)
+    assert header.next_fix(BuildNeeds(), "3.12", ()) is None
