@@ -196,7 +196,8 @@ class UvResolver:
                 return self._compile(spec, *options)
             raise ConflictError(said, [failure.name], failure=failure)
         if "No solution found" in said and not _NO_ACCESS.search(said):
-            raise _conflict(re.sub(r"^.*\n\s*cause: ", "", said, count=1))
+            cause = re.sub(r"^.*\n\s*cause: ", "", said, count=1)
+            raise _conflict(re.sub(r"(?m)^ {9}", "", cause))  # uv indents it as far as "cause: ".
         raise index_failure(result, self._settings)
 
 

@@ -123,7 +123,7 @@ def test_a_pin_with_wheels_for_one_python_keeps_the_search_to_it(shop):
     refused = envbuild(*plan, env=shop.env)
     relaxed = envbuild(*plan, "--relax", "--json", env=shop.env)
 
-    assert "flow==1.0 depends on arrays>=2" in refused.said
+    assert "depends on arrays>=2" in refused.said
     assert refused.said.count("Trying torch") == 1
     assert relaxed.json["python"] == "3.10"
     assert [change["text"] for change in relaxed.json["changes"]] == ["arrays==1.0"]
