@@ -2,7 +2,6 @@
 
 import base64
 import csv
-import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from packaging.utils import canonicalize_name
 
+from envbuilder.util.files import file_digest
 from envbuilder.util.schema import SYSTEM_TEXT, SystemText, parse_json
 
 FOLDER = ".envbuild"
@@ -33,15 +33,11 @@ class ListedFile(NamedTuple):
     def has_its_hash(self) -> bool:
         if not os.path.isfile(self.path):  # noqa: PTH113 - never raises
             return False
-        digest = hashlib.sha256()
         try:
-            with Path(self.path).open("rb") as file:
-                while chunk := file.read(2**20):
-                    digest.update(chunk)
+            digest = file_digest(Path(self.path))
         except OSError:
             return False
-        encoded = base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
-        return self.sha256 in (digest.hexdigest(), encoded)
+        return self.sha256 in (digest.hex(), base64.urlsafe_b64encode(digest).decode().rstrip("="))
 
 
 class DirectUrl(msgspec.Struct):

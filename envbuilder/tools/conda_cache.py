@@ -5,7 +5,6 @@ and micromamba copy a URL's credentials into the cache and the environment, and 
 ignores `--offline`. Both link whatever they find unpacked, with a warning at most.
 """
 
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +20,7 @@ from envbuilder.lockfile.model import CondaPackage
 from envbuilder.tools.conda_channel import AbsentError, Channel, DeniedError, is_http
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
+from envbuilder.util.files import file_digest
 from envbuilder.util.progress import Progress
 from envbuilder.util.schema import SystemText, parse_json
 from envbuilder.util.threads import Threads
@@ -119,11 +119,12 @@ class PackageCache:
         partial = self._root.folder / _PARTIAL / name
         try:
             with self._root.create(partial) as file:
-                md5 = channel.download(url, file)
+                channel.download(url, file)
         except DeniedError as denial:
             return Supply(package, plain_url(url), cached=False, denial=denial)
         except OSError as error:  # A failed write names no file.
             raise OSError(error.errno, error.strerror, str(partial)) from error
+        md5 = _md5(partial)
         if md5 != package.md5:
             raise InstallError(
                 f"{url} has the MD5 {md5}, and the lock says {package.md5}.",
@@ -182,10 +183,4 @@ def _is_from(folder: Path, supply: Supply) -> bool:
 
 
 def _md5(path: Path) -> str | None:
-    if not path.is_file():
-        return None
-    digest = hashlib.md5(usedforsecurity=False)
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            digest.update(chunk)
-    return digest.hexdigest()
+    return file_digest(path, "md5").hex() if path.is_file() else None

@@ -1,10 +1,7 @@
-"""Reading a conda channel, and the next step when that fails."""
+"""Reading a conda channel."""
 
-import hashlib
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from http import HTTPStatus
 from typing import IO
 
 from requests import Response
@@ -12,27 +9,11 @@ from requests.exceptions import SSLError
 
 from envbuilder.config.settings import Settings
 from envbuilder.index import Index
+from envbuilder.util import hints
 from envbuilder.util.errors import UnreachableError
 from envbuilder.util.threads import abandonable, check_cancelled
 
 _CHUNK = 2**20
-_MIRROR = "or name a mirror with --conda-channel."
-_STATUS = re.compile(r"(?:status:|HTTP|HTTP status \w+ error) \(?([45]\d\d)\b")
-_PROXY = "Check the proxy and its credentials: HTTPS_PROXY, HTTP_PROXY and NO_PROXY, or conda's."
-_REMEDIES = {
-    r"certificate": (
-        "The server's certificate is not trusted. If it is your mirror's or your proxy's, set "
-        "SSL_CERT_FILE to a PEM file that holds its authority."
-    ),
-    r"\bproxy": _PROXY,
-    r"timed out|Timeout was reached": (
-        "The channel stopped answering. Try again, allow more seconds in UV_HTTP_TIMEOUT, "
-        f"{_MIRROR}"
-    ),
-    r"Connection reset|IncompleteRead|closed connection|partial file|before message": (
-        f"The transfer broke off. Try again, since finished downloads are kept, {_MIRROR}"
-    ),
-}
 
 
 class DeniedError(UnreachableError):
@@ -76,29 +57,23 @@ class Channel(Index):
             raise failure
 
     @abandonable
-    def download(self, url: str, file: IO[bytes]) -> str:
-        """Write the download to the file, and return its MD5. A broken one is tried once more."""
+    def download(self, url: str, file: IO[bytes]) -> None:
+        """Write the download to the file. A broken one is tried once more."""
         try:
-            return self._download(url, file)
+            file.writelines(self._chunks(url))
         except (DeniedError, AbsentError):
             raise
         except UnreachableError:
-            return self._download(url, file)
-
-    def _download(self, url: str, file: IO[bytes]) -> str:
-        digest = hashlib.md5(usedforsecurity=False)
-        file.seek(0)
-        file.truncate()
-        for chunk in self._chunks(url):
-            check_cancelled()
-            digest.update(chunk)
-            file.write(chunk)
-        return digest.hexdigest()
+            file.seek(0)
+            file.truncate()
+            file.writelines(self._chunks(url))
 
     def _chunks(self, url: str) -> Iterator[bytes]:
         """Yield the body, so that the caller's failed write is not taken for a network fault."""
         with self._open(url) as response:
-            yield from response.iter_content(_CHUNK)
+            for chunk in response.iter_content(_CHUNK):
+                check_cancelled()
+                yield chunk
 
     @abandonable
     def _try(self, path: str) -> UnreachableError | None:
@@ -120,37 +95,16 @@ class Channel(Index):
                     return
         except UnreachableError as error:
             said = str(error.__cause__)
+            hint = hints.for_channel(said)
             if isinstance(error.__cause__, SSLError):
-                raise DeniedError(error.message, remedy(said)) from error
+                raise DeniedError(error.message, hint) from error
             kind = StalledError if "Read timed out" in said else UnreachableError
-            raise kind(error.message, remedy(said)) from error
+            raise kind(error.message, hint) from error
         status = response.status_code
         kind = _FAILURES.get(status, UnreachableError)
-        raise kind(f"{url} answered {status} {response.reason}.", _status_remedy(status))
+        hint = hints.for_channel(f"HTTP {status}")
+        raise kind(f"{url} answered {status} {response.reason}.", hint)
 
 
 def is_http(url: str) -> bool:
     return url.lower().startswith(("http://", "https://"))
-
-
-def remedy(said: str) -> str:
-    """Return the next step after a failed download, from any program's words for it."""
-    if status := _STATUS.search(said):
-        return _status_remedy(int(status[1]))
-    for sign, text in _REMEDIES.items():
-        if re.search(sign, said, re.IGNORECASE):
-            return text
-    return f"Check the network, {_MIRROR}"
-
-
-def _status_remedy(status: int) -> str:
-    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-        return (
-            "Access is refused. Give --conda-channel a URL with the channel's password or token, "
-            "or put the password in ~/.netrc."
-        )
-    if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
-        return _PROXY
-    if status == HTTPStatus.NOT_FOUND:
-        return f"The channel lacks that file. Check its address, {_MIRROR}"
-    return f"The channel is busy or down. Try again later, {_MIRROR}"

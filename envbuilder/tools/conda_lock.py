@@ -10,7 +10,7 @@ import msgspec
 
 from envbuilder.config.settings import Settings
 from envbuilder.lockfile import conda_file
-from envbuilder.tools.conda_channel import Channel, remedy
+from envbuilder.tools.conda_channel import Channel
 from envbuilder.tools.on_demand import python_with
 from envbuilder.tools.protocols import ConflictError
 from envbuilder.util import hints, process
@@ -108,7 +108,7 @@ def _failure(
         with Channel(settings) as server:
             server.check_platform(subdir)
         return ConflictError(said)
-    hint = hints.for_disk(said) or remedy(said)
+    hint = hints.for_disk(said) or hints.for_channel(said)
     return InstallError(f"conda-lock failed:\n{shortened(said)}", hint)
 
 

@@ -1,6 +1,8 @@
 """Reading text, TOML, YAML and JSON files."""
 
 import codecs
+import functools
+import hashlib
 import json
 import re
 import sys
@@ -56,6 +58,21 @@ def decode(data: bytes) -> str:
 def read_shipped(path: Path) -> str:
     """Read a file that ships with envbuild. One that a user may have saved takes `read_text`."""
     return path.read_text(encoding="utf-8")
+
+
+@functools.cache
+def shipped_table(path: Path) -> dict[str, Any]:
+    """Return the content of a TOML file that ships with envbuild, which is read once."""
+    return parse_toml(read_shipped(path), path)
+
+
+def file_digest(path: Path, algorithm: str = "sha256") -> bytes:
+    """Hash a file of any size. `hashlib.file_digest` needs Python 3.11."""
+    digest = hashlib.new(algorithm, usedforsecurity=False)  # FIPS systems refuse MD5 otherwise.
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    return digest.digest()
 
 
 def read_text(path: Path) -> str:
