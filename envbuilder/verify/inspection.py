@@ -1,6 +1,5 @@
 """Judging an environment for a GPU that is not here, from the code in its libraries."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,9 +18,7 @@ from envbuilder.verify.defect import Defect, listed, warning
 from envbuilder.verify.libraries import CORE, Library, gpu_libraries
 from envbuilder.verify.packages import Packages, oldest_system
 from envbuilder.verify.probe import INSPECTION
-from envbuilder.verify.report import Check
-
-_LIMIT_ERROR = re.compile(r"invalid value for --gpu-architecture|CUFFT_INTERNAL_ERROR")
+from envbuilder.verify.report import Check, Report
 
 
 def inspect(
@@ -69,18 +66,41 @@ def inspect_system(facts: Mapping[str, Any], machines: Sequence[Machine]) -> lis
 
 
 def inspect_packages(
-    facts: Mapping[str, Any], gpus: Sequence[Gpu], platform: str, catalog: Catalog
-) -> list[Check]:
-    """Judge the packages other than torch, which the probe does not exercise on its GPUs."""
-    build = installed_build(facts, platform)
+    report: Report, here: Machine, gpus: Sequence[Gpu], needed: Sequence[str], catalog: Catalog
+) -> Report:
+    """Add the packages other than torch, which the probe does not exercise on its GPUs.
+
+    Only one that is `needed` can fail, since the project may never use another's code.
+    """
+    build = installed_build(report.facts, here.platform)
     if not build or build.accelerator != "cuda":
-        return []
-    libraries = gpu_libraries(facts, core=False)
-    checks: list[Check] = []
+        return report
+    libraries = gpu_libraries(report.facts, core=False)
+    checks, notes = list(report.checks), list(report.notes)
     for gpu in gpus:
-        if gpu.capability:
-            checks += _code_checks(libraries, gpu, gpu.capability, build, catalog)
-    return list(dict.fromkeys(checks))
+        if not gpu.capability:
+            continue
+        compiles_ptx = rules.runs_natively(build, here, gpu, catalog)
+        for check in _code_checks(libraries, gpu, gpu.capability, build, catalog):
+            if not isinstance(check, Defect):
+                checks.append(check)
+            elif check.part not in needed:
+                notes.append(f"{check.detail}.")
+            elif compiles_ptx and _has_ptx(libraries[check.part], gpu.capability):
+                notes.append(f"{check.detail}. The driver compiles its PTX on first use.")
+            else:
+                checks.append(check)
+    return replace(report, checks=tuple(checks), notes=tuple(dict.fromkeys(notes)))
+
+
+def _has_ptx(libraries: Sequence[Library], gpu: Capability) -> bool:
+    """Return whether the libraries are whole, and have PTX that can be compiled for the GPU."""
+    if any(library.damage for library in libraries):
+        return False
+    targets = {target for library in libraries for target in library.counts}
+    # PTX with a suffix, such as compute_90a, is tied to one generation.
+    levels = (t.removeprefix("compute_") for t in targets if t.startswith("compute_"))
+    return any(level.isdigit() and Capability.parse(f"sm_{level}") <= gpu for level in levels)
 
 
 def installed_build(facts: Mapping[str, Any], platform: str) -> Build | None:
@@ -132,7 +152,7 @@ def has_limit(build: Build, gpus: Iterable[Gpu], catalog: Catalog) -> bool:
 
 def shows_limit(check: Check) -> bool:
     """Return whether a check ended in the error that such a limit causes."""
-    return check.on_gpu and bool(_LIMIT_ERROR.search(check.detail))
+    return check.on_gpu and check.says("limit")
 
 
 def _known_limits(build: Build, gpu: Gpu, catalog: Catalog) -> Iterator[Check]:

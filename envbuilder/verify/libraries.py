@@ -22,6 +22,7 @@ CORE = {
     "cuDNN": re.compile(r"(lib)?cudnn"),
     "cuBLAS": re.compile(r"(lib)?cublas"),
 }
+_VENDORS = ("cuDNN", "cuBLAS")
 _CORE_LIBRARY = re.compile(r"[/\\](lib)?(cudnn|cublas|torch_cuda)\w*\.(so(\.\d+)*|dll)$")
 # Other libraries here serve some GPUs only, by design, or are tools that hold sample code.
 _RUNTIME_FOLDERS = ("torch", "nvidia", "triton", "cusparselt", "cuda")
@@ -38,20 +39,17 @@ class Library:
 def gpu_libraries(facts: Mapping[str, Any], *, core: bool = True) -> dict[str, list[Library]]:
     """Return the libraries with GPU code by part: a name in `CORE`, or another package's."""
     site = Path(facts["site_packages"])
-    paths = _library_paths(site, facts, missing=_missing_libraries(site) if core else [])
-    parts = {
-        part: [_read(path) for path in files]
-        for part, files in paths.items()
-        if core or part not in CORE
-    }
-    for part in ("cuDNN", "cuBLAS") if core else ():
-        # What is left of a library that is not linked into torch cannot be taken for none.
-        own = [library for library in parts[part] if library.path.is_relative_to(site)]
-        if own and not any(library.counts or library.damage for library in parts[part]):
-            parts[part] = [Library(own[0].path, damage="the parts with its GPU code are missing")]
+    missing = _missing_libraries(site) if core else []
     found = {}
-    for part, libraries in parts.items():
+    for part, paths in _library_paths(site, facts, missing).items():
+        if part in CORE and not core:
+            continue
+        libraries = [_read(path) for path in paths]
         with_code = [library for library in libraries if library.counts or library.damage]
+        own = [path for path in paths if path.is_relative_to(site)]
+        if part in _VENDORS and own and not with_code:
+            # What is left of a library that is not linked into torch cannot be taken for none.
+            with_code = [Library(own[0], damage="the parts with its GPU code are missing")]
         if with_code or part in CORE:
             found[part] = with_code
     return found
@@ -76,7 +74,7 @@ def _library_paths(
         paths[part] += [path for path in missing if pattern.match(path.name)]
     # What was really loaded outranks what is installed: it may be conda's, or the system's.
     loaded = [Path(path) for path in facts.get("libraries", ())]
-    for part in ("cuDNN", "cuBLAS"):
+    for part in _VENDORS:
         if used := [path for path in loaded if CORE[part].match(path.name)]:
             folders = {path.parent.resolve() for path in used}
             lost = [

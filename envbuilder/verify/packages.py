@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from envbuilder.catalog.model import numbers
 from envbuilder.install.installed import Distribution, read_site, versions_in
-from envbuilder.util.files import parse_toml, read_shipped
+from envbuilder.util.files import shipped_table
 
 _METADATA = re.compile(r"([^/\\-]+)[^/\\]*\.(dist-info[/\\]METADATA|egg-info([/\\]PKG-INFO)?)")
 _OLD_TAGS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
@@ -24,9 +23,8 @@ _CONDA_SYSTEMS = {"glibc": "__glibc", "macos": "__osx"}
 _DATA = Path(__file__).parent / "data" / "integrity.toml"
 
 
-@cache
 def exemptions() -> dict[str, Any]:
-    return parse_toml(read_shipped(_DATA), _DATA)
+    return shipped_table(_DATA)
 
 
 def size_of(path: str) -> int | None:

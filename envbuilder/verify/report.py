@@ -5,10 +5,12 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict, cast
 
 import msgspec
 
+from envbuilder.util.files import shipped_table
 from envbuilder.util.schema import Dotted, SystemText, matching
 from envbuilder.verify.probe import CONVOLUTION, OPEN, verdict_of
 
@@ -18,13 +20,8 @@ Problem = Literal["busy", "machine", "wrong", "crash", "hang", "error"]
 
 DRIVER = "driver"
 """The id of the check that fails when detection finds the driver broken."""
-# What CUDA and torch say when the machine is at fault, whatever is installed.
-_MACHINE_ERROR = re.compile(
-    r"out of memory|ALLOC_FAILED|Found no NVIDIA driver|No CUDA GPUs|no CUDA-capable device"
-    r"|Error (80[23]|999)|unknown error|busy or unavailable|\bECC\b|Bus error",
-    re.IGNORECASE,
-)
 
+_GPU_ERRORS = Path(__file__).with_name("data") / "gpu_errors.toml"
 _REPORT_START = re.compile(r'\{\s*"schema":')
 # A torch that was built by hand can say anything of itself. What makes no sense is left out.
 _FACT_TYPES: dict[str, Any] = {
@@ -60,6 +57,11 @@ class Check:
     def on_gpu(self) -> bool:
         """Whether it ran on a GPU, and not on the CPU or by inspection."""
         return self.device.startswith(("cuda", "xpu", "mps"))
+
+    def says(self, meaning: str) -> bool:
+        """Return whether its error has any of the words of that list in `gpu_errors.toml`."""
+        words = "|".join(shipped_table(_GPU_ERRORS)[meaning])
+        return re.search(words, self.detail, re.IGNORECASE) is not None
 
 
 def verdict_on(checks: Sequence[Check]) -> Verdict:
@@ -146,7 +148,7 @@ class Report:
         if not failure.on_gpu:
             return False
         driver_is_broken = any(check.id == DRIVER for check in self.failures)
-        return driver_is_broken or bool(_MACHINE_ERROR.search(failure.detail))
+        return driver_is_broken or failure.says("machine")
 
     @property
     def hint(self) -> str | None:

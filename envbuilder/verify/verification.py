@@ -5,12 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from envbuilder.catalog.catalog import Catalog
-from envbuilder.gpucode import Capability
 from envbuilder.machine.model import Access, Gpu, Machine
 from envbuilder.machine.visibility import amd_order
-from envbuilder.plan import rules
 from envbuilder.util.progress import Progress
-from envbuilder.verify.defect import Defect
 from envbuilder.verify.inspection import (
     has_limit,
     inspect,
@@ -20,7 +17,6 @@ from envbuilder.verify.inspection import (
     shows_limit,
 )
 from envbuilder.verify.integrity import check_integrity
-from envbuilder.verify.libraries import gpu_libraries
 from envbuilder.verify.probe import CONVOLUTION, OPEN, PRODUCT
 from envbuilder.verify.report import DRIVER, Check, Report, verdict_on
 from envbuilder.verify.runner import ProbeJob, run_probe
@@ -87,18 +83,7 @@ def _run_on_gpus(
     ignored = _unused_amd_gpus(here, gpus) if vendor == "amd" else []
     report = run_probe(job, _DEVICES[vendor], count, progress, ignored)
     report = _excuse_limits(report, here, gpus, catalog)
-
-    checks, notes = list(report.checks), list(report.notes)
-    for check in inspect_packages(report.facts, gpus, here.platform, catalog):
-        if not isinstance(check, Defect):
-            checks.append(check)
-        elif check.part not in job.modules:  # The project may never use that package's code.
-            notes.append(f"{check.detail}.")
-        elif _runs_through_ptx(check.part, Capability.parse(check.device), report, here, catalog):
-            notes.append(f"{check.detail}. The driver compiles its PTX on first use.")
-        else:
-            checks.append(check)
-    return replace(report, checks=tuple(checks), notes=tuple(notes))
+    return inspect_packages(report, here, gpus, job.modules, catalog)
 
 
 def _unused_amd_gpus(here: Machine, used: Sequence[Gpu]) -> list[str]:
@@ -122,22 +107,6 @@ def _excuse_limits(report: Report, here: Machine, gpus: Sequence[Gpu], catalog: 
         checks.append(replace(check, status="skipped", problem="error") if is_excused else check)
     note = f"torch {build} is known to have this limit here; `envbuild plan` says more."
     return replace(report, checks=tuple(checks), notes=(note,))
-
-
-def _runs_through_ptx(
-    package: str, gpu: Capability, report: Report, here: Machine, catalog: Catalog
-) -> bool:
-    """Return whether the package has PTX for this GPU that the driver is able to compile."""
-    build = installed_build(report.facts, here.platform)
-    if not build or not rules.runs_natively(build, here, here.gpus[0], catalog):
-        return False
-    libraries = gpu_libraries(report.facts, core=False)[package]
-    if any(library.damage for library in libraries):
-        return False
-    targets = {target for library in libraries for target in library.counts}
-    # PTX with a suffix, such as compute_90a, is tied to one generation.
-    numbers = (t.removeprefix("compute_") for t in targets if t.startswith("compute_"))
-    return any(number.isdigit() and Capability.parse(f"sm_{number}") <= gpu for number in numbers)
 
 
 def _warning_notes(report: Report) -> Iterator[str]:
