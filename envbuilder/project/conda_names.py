@@ -1,4 +1,4 @@
-"""The names of packages in conda and on PyPI."""
+"""The names that conda's packages have on PyPI."""
 
 from functools import cache
 
@@ -12,12 +12,6 @@ def pypi_name(conda_name: str) -> str | None:
     return _pypi_names().get(canonicalize_name(conda_name))
 
 
-def conda_name(pypi_name: str) -> str:
-    """Return the project's name on conda-forge."""
-    name = canonicalize_name(pypi_name)
-    return _conda_names().get(name, name)
-
-
 def torch_packages() -> frozenset[str]:
     """Return the conda packages that are torch itself."""
     return frozenset(table("conda")["torch"])
@@ -28,10 +22,3 @@ def _pypi_names() -> dict[str, str]:
     known = {name: canonicalize_name(name) for name in table("conda_names")["same"]}
     known |= table("conda_names")["different"]
     return {canonicalize_name(conda): pypi for conda, pypi in known.items()}
-
-
-@cache
-def _conda_names() -> dict[str, str]:
-    names = {str(canonicalize_name(name)): name for name in table("conda_names")["same"]}
-    different = table("conda_names")["different"]
-    return {pypi: conda for conda, pypi in reversed(different.items())} | names

@@ -1,7 +1,7 @@
 import pytest
 
 from envbuilder.project.adapt import for_backend
-from envbuilder.project.conda_names import conda_name, pypi_name, torch_packages
+from envbuilder.project.conda_names import pypi_name, torch_packages
 from envbuilder.project.tables import table
 from tests.project.views import changes, conda, lines, origins
 
@@ -162,12 +162,9 @@ def test_an_alias_bomb_is_refused(refusal):
     assert "expands to over" in refusal({"environment.yml": text})
 
 
-def test_names_in_both_directions():
+def test_names_on_pypi():
     assert [pypi_name(name) for name in ("pytables", "PyYAML", "ffmpeg", "yaml")] == [
         *("tables", "pyyaml", None, None)
-    ]
-    assert [conda_name(name) for name in ("torch", "typing-extensions", "matplotlib", "x")] == [
-        *("pytorch", "typing_extensions", "matplotlib", "x")
     ]
     assert {"pytorch", "libtorch"} <= torch_packages()
 

@@ -11,6 +11,7 @@ from typing import Literal
 from envbuilder.project.draft import Draft, Line, bad_line, check_count, quoted, relative
 from envbuilder.project.model import Action, Link, Origin
 from envbuilder.project.requirement import expand_variables, parse_dependency, plain, variables_in
+from envbuilder.project.tables import table
 from envbuilder.util.errors import did_you_mean
 from envbuilder.util.files import local_path, read_text
 
@@ -19,25 +20,6 @@ MAX_INCLUDE_DEPTH = 32
 _COMMENT = re.compile(r"(^|\s)#.*")
 _FIRST_OPTION = re.compile(r"(?:^|\s)(?=--?[A-Za-z])")
 _EDITABLE = re.compile(r"(?:-e|--editable[\s=])\s*(.+)")
-_SHORT = {
-    "-r": "--requirement",
-    "-c": "--constraint",
-    "-e": "--editable",
-    "-i": "--index-url",
-    "-f": "--find-links",
-    "-C": "--config-settings",
-    "-U": "--upgrade",
-}
-_WITH_VALUE = (
-    *("--requirement", "--constraint", "--editable", "--index-url", "--extra-index-url"),
-    *("--find-links", "--hash", "--trusted-host", "--no-binary", "--only-binary", "--use-feature"),
-    *("--config-settings", "--global-option", "--install-option", "--index-strategy"),
-    *("--all-releases", "--only-final"),
-)
-_SWITCHES = (
-    *("--pre", "--no-index", "--prefer-binary", "--require-hashes", "--no-deps", "--upgrade"),
-    *("--no-build-isolation", "--no-cache-dir", "--force-reinstall", "--user"),
-)
 
 
 def logical_lines(text: str, name: str) -> Iterator[Line]:
@@ -156,7 +138,7 @@ def _options(text: str, line: Line) -> list[tuple[str, str]]:
     remaining = iter(words)
     for word in remaining:
         option, value = _option(word, line)
-        if option in _WITH_VALUE:
+        if option in table("pip_options")["with-value"]:
             value = value or next(remaining, "")
             if not value:
                 raise bad_line(line.origin, f"{option} has no value")
@@ -165,10 +147,11 @@ def _options(text: str, line: Line) -> list[tuple[str, str]]:
 
 
 def _option(word: str, line: Line) -> tuple[str, str]:
-    if word[:2] in _SHORT:
-        return _SHORT[word[:2]], word[2:]
+    options = table("pip_options")
+    if word[:2] in options["short"]:
+        return options["short"][word[:2]], word[2:]
     name, _, value = word.partition("=")
-    known = _WITH_VALUE + _SWITCHES
+    known = options["with-value"] + options["switches"]
     # pip takes any prefix that fits one option, as in `--extra-index`.
     fitting = [name] if name in known else [option for option in known if option.startswith(name)]
     if len(fitting) != 1:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -35,32 +36,31 @@ _PRIORITIES: dict[str, Priority] = {
 def read_poetry(document: Document) -> PackageMetadata:
     package = PackageMetadata(name=document.line(*_POETRY, "name").text)
     by_name: dict[str, list[Line]] = {}
-    for name in _names(document, (*_POETRY, "dependencies")):
-        keys = (*_POETRY, "dependencies", name)
+    for name, entry in _entries(document, "dependencies"):
         if name.lower() == "python":
-            versions, union = _versions(document.line(*keys))
-            package.python = Line(str(versions), document.origin(*keys), union=union)
+            stated = document.line(*_POETRY, "dependencies", name)
+            versions, union = _versions(stated)
+            package.python = Line(str(versions), stated.origin, union=union)
             continue
-        for entry in document.one_or_many(*keys):
-            line = _line(document, name, entry)
-            by_name.setdefault(canonicalize_name(name), []).append(line)
-            if document.raw(*entry, "optional") is not True:
-                package.requirements.append(line)
+        line = _line(document, name, entry)
+        by_name.setdefault(canonicalize_name(name), []).append(line)
+        if document.raw(*entry, "optional") is not True:
+            package.requirements.append(line)
+        package.sources += _index_source(document, name, entry)
     for extra in document.get(dict, *_POETRY, "extras"):
         package.extras[extra] = []
         for member in document.lines(*_POETRY, "extras", extra):
             package.extras[extra] += by_name.get(canonicalize_name(member.text), [])
-    if legacy := _lines(document, (*_POETRY, "dev-dependencies")):
-        package.groups["dev"] = legacy
-    for group in document.get(dict, *_POETRY, "group"):
-        lines = _lines(document, (*_POETRY, "group", group, "dependencies"))
-        package.groups.setdefault(group, []).extend(lines)
+    for group, table in _groups(document):
+        lines = package.groups.setdefault(group, [])
+        for name, entry in _entries(document, *table):
+            lines.append(_line(document, name, entry))
+            package.sources += _index_source(document, name, entry, group)
     for entry in document.entries(*_POETRY, "source"):
         if (url := document.line(*entry, "url")).text:
             text = f"--extra-index-url {shlex.quote(url.text)}"
             name, priority = document.line(*entry, "name").text, _priority(document, entry)
             package.options.append(Line(text, url.origin, index_name=name, priority=priority))
-    package.sources = _index_sources(document)
     return package
 
 
@@ -74,23 +74,29 @@ def _priority(document: Document, source: Keys) -> Priority:
     return _PRIORITIES[stated.text.lower()]
 
 
-def _index_sources(document: Document) -> list[IndexSource]:
-    tables: list[tuple[str, Keys]] = [
-        ("", (*_POETRY, "dependencies")),
-        ("dev", (*_POETRY, "dev-dependencies")),
-    ]
+def _groups(document: Document) -> Iterator[tuple[str, Keys]]:
+    """Yield each group with its table of dependencies, under `tool.poetry`."""
+    if document.get(dict, *_POETRY, "dev-dependencies"):
+        yield "dev", ("dev-dependencies",)
     for group in document.get(dict, *_POETRY, "group"):
-        tables.append((group, (*_POETRY, "group", group, "dependencies")))
-    sources = []
-    for group, keys in tables:
-        for name in document.get(dict, *keys):
-            for entry in document.one_or_many(*keys, name):
-                if index := document.line(*entry, "source").text:
-                    marker = " and ".join(_markers(document, entry))
-                    sources.append(
-                        IndexSource(name, index, document.origin(*entry), marker, group=group)
-                    )
-    return sources
+        yield group, ("group", group, "dependencies")
+
+
+def _entries(document: Document, *table: str | int) -> Iterator[tuple[str, Keys]]:
+    """Yield each name in a table of dependencies, with each of its constraints."""
+    names = document.get(dict, *_POETRY, *table)
+    check_count(len(names), document.origin(*_POETRY, *table))
+    for name in names:
+        for entry in document.one_or_many(*_POETRY, *table, name):
+            yield name, entry
+
+
+def _index_source(document: Document, name: str, keys: Keys, group: str = "") -> list[IndexSource]:
+    index = document.line(*keys, "source").text
+    if not index:
+        return []
+    marker = " and ".join(_markers(document, keys))
+    return [IndexSource(name, index, document.origin(*keys), marker, group=group)]
 
 
 def location(document: Document, keys: Keys) -> str | None:
@@ -107,19 +113,6 @@ def location(document: Document, keys: Keys) -> str | None:
     if text("url"):
         return text("url") + fragment
     return text("path") or text("file") or None
-
-
-def _names(document: Document, keys: Keys) -> list[str]:
-    names = list(document.get(dict, *keys))
-    check_count(len(names), document.origin(*keys))
-    return names
-
-
-def _lines(document: Document, keys: Keys) -> list[Line]:
-    lines = []
-    for name in _names(document, keys):
-        lines += [_line(document, name, entry) for entry in document.one_or_many(*keys, name)]
-    return lines
 
 
 def _line(document: Document, name: str, keys: Keys) -> Line:
