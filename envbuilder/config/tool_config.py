@@ -142,8 +142,6 @@ def _conda_paths(environ: Mapping[str, str], etc: Path) -> list[Path]:
 
 
 def _conda_file(path: Path) -> dict[str, str | None]:
-    if not os.access(path, os.R_OK):
-        return {}
     try:
         config = parse_yaml(read_text(path), path, "")
     except InputError:

@@ -35,12 +35,6 @@ IMPORT = re.compile(r"\n(?:    )?(?:from (\.*)([\w.]*) )?import (\([^)]*\)|.*)")
 MOST_WORKERS = 8
 
 
-def archives(cache: Path) -> Iterator[tuple[Path, Path]]:
-    """Yield each installed distribution's metadata folder, and its place in the cache."""
-    for info in SITE.glob("*.dist-info"):
-        yield info, cache / TAG / f"{info.stem}.zip"
-
-
 def write_whole(path: Path, data: bytes) -> None:
     partial = path.with_name(f"{path.name}.{os.getpid()}")
     path.parent.mkdir(exist_ok=True)
@@ -149,7 +143,8 @@ def is_compiled(package: str) -> bool:
 
 
 def main(action: str, cache: str, *packages: str) -> None:
-    for info, archive in archives(Path(cache)):
+    for info in SITE.glob("*.dist-info"):
+        archive = Path(cache, TAG, f"{info.stem}.zip")
         if action == "restore":
             restore(archive)
         else:

@@ -13,23 +13,17 @@ from envbuilder.install.installed import Distribution, read_distributions
 
 def damage_check(python: Path) -> Callable[[], set[str]]:
     """Return a function that names the damaged packages among those installed from now on."""
-    earlier = {package.listing for package in _wheels(python)}
-    return lambda: _damaged(python, earlier)
-
-
-def _wheels(python: Path) -> list[Distribution]:
-    """Return the wheels that are installed for the Python of a venv or a conda environment."""
     prefix = python.parents[1] if python.parent.name in ("bin", "Scripts") else python.parent
-    return [package for package in read_distributions(prefix) if package.kind == "wheel"]
+    earlier = {package.listing for package in read_distributions(prefix)}
+    return lambda: _damaged(prefix, earlier)
 
 
-def _damaged(python: Path, earlier: set[Path]) -> set[str]:
-    """Return the packages, but for the `earlier` lists, whose files are not what they say."""
-    packages, names = _wheels(python), set()
+def _damaged(prefix: Path, earlier: set[Path]) -> set[str]:
+    """Return the wheels, but for the `earlier` lists, whose files are not what they say."""
+    packages = [package for package in read_distributions(prefix) if package.kind == "wheel"]
+    names = set()
     for package in packages:
-        if package.listing in earlier:
-            continue
-        if changed := _changed(package):
+        if package.listing not in earlier and (changed := _changed(package)):
             # Two packages may own one file, which then has the size of only one of them.
             changed.difference_update(*(other.paths for other in packages if other is not package))
             if changed:

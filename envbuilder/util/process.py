@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -31,9 +31,7 @@ _GRACE_SECONDS = 2
 _LOGGED_LINES = 2000
 
 _log = logging.getLogger(__name__)
-_numbers = itertools.count(
-    1
-)  # Programs run side by side, so each line of the log says whose it is.
+_numbers = itertools.count(1)
 
 
 @dataclass(frozen=True)
@@ -78,13 +76,13 @@ def run(
     stderr: list[bytes] = []
     timed_out, env = False, env or {}
     check_cancelled()
-    number, started = next(_numbers), time.monotonic()
-    _log_start(number, argv, env, cwd)
+    log = _Log(env)
+    log.start(argv, cwd)
     with contextlib.ExitStack() as stack:
         with interrupts.deferred():
             child = _start(argv, env, cwd)
             if os.name == "posix":
-                stack.enter_context(_watched(child))
+                _watch(child, stack)
             stack.callback(_stop, child)
             readers = [
                 threading.Thread(target=_drain, args=(child.stdout, stdout, None), daemon=True),
@@ -99,46 +97,42 @@ def run(
             timed_out = True
         except BaseException:
             stack.close()
-            _log_end(number, "stopped", started, env, stdout, stderr)
+            log.end("stopped", stdout, stderr)
             raise
     for reader in readers:
         reader.join(_GRACE_SECONDS)
     status = -1 if child.returncode is None else child.returncode
-    ending = "timed out" if timed_out else f"exit status {status}"
-    _log_end(number, ending, started, env, stdout, stderr)
+    log.end("timed out" if timed_out else f"exit status {status}", stdout, stderr)
     return Result(status, _text(b"".join(stdout)), _text(b"".join(stderr)), timed_out)
 
 
-def _log_start(
-    number: int, argv: Sequence[str | Path], env: Mapping[str, str], cwd: Path | None
-) -> None:
-    if not _log.isEnabledFor(logging.INFO):
-        return
-    words = []
-    for word in map(str, argv):
-        # Before quoting, which could split a secret.
-        words.append("<script>" if "\n" in word else redact_for_log(word, os.environ, env))
-    _log.info("[%d] $ %s", number, shlex.join(words))
-    if cwd:
-        _log.debug("[%d] in %s", number, redact_for_log(str(cwd), os.environ, env))
-    if env:
-        _log.debug("[%d] with values for %s", number, ", ".join(sorted(env)))
+class _Log:
+    """The log of one program. Programs run side by side, so each line says whose it is."""
 
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env, self._number, self._started = env, next(_numbers), time.monotonic()
 
-def _log_end(
-    number: int,
-    ending: str,
-    started: float,
-    env: Mapping[str, str],
-    stdout: list[bytes],
-    stderr: list[bytes],
-) -> None:
-    _log.info("[%d] %s after %.1f s", number, ending, time.monotonic() - started)
-    for name, lines in (("stdout", stdout), ("stderr", stderr)):
-        if lines and _log.isEnabledFor(logging.DEBUG):
-            part = f", its last {_LOGGED_LINES} lines" if len(lines) > _LOGGED_LINES else ""
-            text = redact_for_log(_text(b"".join(lines[-_LOGGED_LINES:])), os.environ, env)
-            _log.debug("[%d] %s%s:\n%s", number, name, part, text.rstrip())
+    def start(self, argv: Sequence[str | Path], cwd: Path | None) -> None:
+        if not _log.isEnabledFor(logging.INFO):
+            return
+        # Redacted before quoting, which could split a secret.
+        words = ["<script>" if "\n" in word else self._redacted(word) for word in map(str, argv)]
+        _log.info("[%d] $ %s", self._number, shlex.join(words))
+        if cwd:
+            _log.debug("[%d] in %s", self._number, self._redacted(str(cwd)))
+        if self._env:
+            _log.debug("[%d] with values for %s", self._number, ", ".join(sorted(self._env)))
+
+    def end(self, ending: str, stdout: list[bytes], stderr: list[bytes]) -> None:
+        _log.info("[%d] %s after %.1f s", self._number, ending, time.monotonic() - self._started)
+        for name, lines in (("stdout", stdout), ("stderr", stderr)):
+            if lines and _log.isEnabledFor(logging.DEBUG):
+                part = f", its last {_LOGGED_LINES} lines" if len(lines) > _LOGGED_LINES else ""
+                text = self._redacted(_text(b"".join(lines[-_LOGGED_LINES:])))
+                _log.debug("[%d] %s%s:\n%s", self._number, name, part, text.rstrip())
+
+    def _redacted(self, text: str) -> str:
+        return redact_for_log(text, os.environ, self._env)
 
 
 def _text(output: bytes) -> str:
@@ -168,13 +162,12 @@ def _start(
         ) from error
 
 
-@contextlib.contextmanager
-def _watched(child: "subprocess.Popen[bytes]") -> Iterator[None]:
+def _watch(child: "subprocess.Popen[bytes]", stack: contextlib.ExitStack) -> None:
     """Have the child's group killed if envbuild is, which closes the pipe that a shell reads.
 
     An installer that lived on would write into the environment that the next run puts back.
     """
-    try:
+    with contextlib.suppress(OSError):  # An image without a shell.
         watcher = subprocess.Popen(
             ["/bin/sh", "-c", f"read _; kill -s KILL -- -{child.pid}"],
             env={},
@@ -183,14 +176,8 @@ def _watched(child: "subprocess.Popen[bytes]") -> Iterator[None]:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-    except OSError:  # An image without a shell.
-        watcher = None
-    with watcher or contextlib.nullcontext():
-        try:
-            yield
-        finally:
-            if watcher:
-                watcher.kill()
+        stack.enter_context(watcher)
+        stack.callback(watcher.kill)
 
 
 def _drain(stream: IO[bytes], lines: list[bytes], on_line: Callable[[str], None] | None) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InputError
+from envbuilder.util.files import is_real_folder
 
 _STAMP = "stamp"
 _FORMAT = 1
@@ -32,8 +33,7 @@ class WorkFolder:
         """Whether something else has its name. One that is still empty is nobody's."""
         if not os.path.lexists(self.path) or self.is_ours:
             return False
-        is_folder = self.path.is_dir() and not self.path.is_symlink()
-        readable = is_folder and os.access(self.path, os.R_OK | os.X_OK)
+        readable = is_real_folder(self.path) and os.access(self.path, os.R_OK | os.X_OK)
         return not readable or any(path.name != _STAMP for path in self._entries())
 
     @property
