@@ -9,13 +9,14 @@ import itertools
 import os
 import uuid
 from collections.abc import Iterator
+from fnmatch import fnmatch
 from pathlib import Path
 
 from envbuilder.environment import fingerprints
 from envbuilder.environment.handover import Handover, is_same
 from envbuilder.environment.record import FOLDER, record_path
-from envbuilder.environment.user_files import files_in, find_user_files, links_in
-from envbuilder.install.installed import read_distributions
+from envbuilder.environment.user_files import files_in, find_user_files
+from envbuilder.install.installed import SITE_PACKAGES, read_distributions
 from envbuilder.util.errors import InputError
 from envbuilder.util.files import is_real_folder
 from envbuilder.util.transaction import LOCK, WORK, Transaction
@@ -30,6 +31,9 @@ _STANDARD = {
     *("ssl", "sbin", "libexec", "var", "compiler_compat", "targets", "nvvm", "DLLs", "Library"),
     FOLDER,
 }
+# An installer lists a package's files last, so those of one that was stopped look like a user's.
+# pip and uv leave them in these places, and conda anywhere.
+_INSTALLER_PLACES = ("bin/*", "Scripts/*", f"{SITE_PACKAGES}/*", "conda-meta/*")
 
 
 class Replacement(Transaction):
@@ -40,8 +44,8 @@ class Replacement(Transaction):
         self._prefix = prefix
         self._saving = self.work.path / "saving"
         self._shielded = self.work.path / "shielded"
-        self._is_this_runs = False
-        self._has_unlisted_package_files = False
+        self._installing_into: tuple[str, ...] = ()
+        """Where this run's installers write. Nowhere, when it undoes a killed run's work."""
 
     def check(self) -> None:
         """Raise if the folder holds anything but an environment that envbuild made."""
@@ -85,10 +89,10 @@ class Replacement(Transaction):
         # Where case is ignored, `Lib` exists if `lib` does, and must not be listed beside it.
         absent = [name for name in _STANDARD if not os.path.lexists(self._prefix / name)]
         self.begin([*entries, *absent, *links], in_place=in_place)
-        self._is_this_runs = True
+        self._installing_into = _INSTALLER_PLACES
         if in_place:  # The user's links come back afterwards, from the copy.
             for kept in (*map(Path, links), *find_user_files(self._prefix, entries).kept):
-                for link in list(links_in(self._prefix / kept)):
+                for link in list(filter(Path.is_symlink, files_in(self._prefix / kept))):
                     self.root.remove(link)
 
     def _shield_user_entries(self, entries: list[str]) -> list[str]:
@@ -113,13 +117,10 @@ class Replacement(Transaction):
 
     @contextlib.contextmanager
     def writing_unlisted(self) -> Iterator[None]:
-        """Bracket a step that lists its files only at its end, as conda does.
-
-        If it fails, what it has left cannot be told from a user's file, and is not saved as one.
-        """
-        self._has_unlisted_package_files = True
+        """Bracket a step that may leave unlisted files anywhere if it fails, as conda does."""
+        self._installing_into = ("*",)
         yield
-        self._has_unlisted_package_files = False
+        self._installing_into = _INSTALLER_PLACES
 
     @property
     def has_earlier_environment(self) -> bool:
@@ -149,20 +150,14 @@ class Replacement(Transaction):
                 self.root.remove_if_empty(folder)
 
     def _save_new_user_files(self) -> None:
-        """Save the files that no package lists, and that would go with the unfinished build."""
-        if self._has_unlisted_package_files:
-            return
-        names = {name for name in self.changed_paths() if name != FOLDER}
-        if self._is_this_runs:
-            # The installer that was just stopped has left scripts and modules that no list names.
-            unlisted = find_user_files(self._prefix, names - {"bin", "Scripts"}).kept
-        else:  # People may have worked in what a killed run left.
-            found = find_user_files(self._prefix, names)
-            frame = set(map(Path, fingerprints.of_frame(self._prefix)))
-            unlisted = [path for path in found.kept + found.displaced if path not in frame]
-        for top in unlisted:
+        """Save the unfinished build's unlisted files, but for those where an installer writes."""
+        found = find_user_files(self._prefix, set(self.changed_paths()) - {FOLDER})
+        frame = set(map(Path, fingerprints.of_frame(self._prefix)))
+        for top in {*found.kept, *found.displaced} - frame:
             for file in list(files_in(self._prefix / top)):
                 path = file.relative_to(self._prefix)
+                if any(fnmatch(path.as_posix(), place) for place in self._installing_into):
+                    continue
                 with contextlib.suppress(OSError):
                     if not self._exists_elsewhere(file, self.previous / path):
                         self._save(file, path)

@@ -123,11 +123,6 @@ def _recorded(prefix: Path) -> Fingerprints:
     return record.fingerprints if record else Fingerprints()
 
 
-def links_in(path: Path) -> Iterator[Path]:
-    """Yield the path if it is a link, and otherwise the links below it."""
-    return filter(Path.is_symlink, files_in(path))
-
-
 def files_in(path: Path) -> Iterator[Path]:
     """Yield the files and links at or below the path, and the folders that cannot be read."""
     names = _names_in(str(path))

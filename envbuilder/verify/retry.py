@@ -33,6 +33,8 @@ def _difference_needed(failures: list[Check]) -> Callable[[Build, Build], bool] 
         return lambda build, failed: build.toolkit[:1] < failed.toolkit[:1]
     if any(failure.says("no-code") for failure in failures):
         return lambda build, failed: build.targets != failed.targets
-    if any(failure.says("library") or failure.problem in ("wrong", "crash") for failure in failures):
+    if any(
+        failure.says("library") or failure.problem in ("wrong", "crash") for failure in failures
+    ):
         return lambda build, failed: build.variant != failed.variant
     return None
