@@ -8,7 +8,6 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,6 @@ from packaging.version import Version
 
 from envbuilder.install.installed import Distribution, versions_in
 from envbuilder.project.conda_names import pypi_name
-from envbuilder.util import process
-from envbuilder.util.schema import Dotted, SystemText, parse_json
 from envbuilder.verify.defect import Defect, listed, warning
 from envbuilder.verify.packages import Packages, exemptions, requirements, size_of
 from envbuilder.verify.report import Check
@@ -27,20 +24,7 @@ from envbuilder.verify.runner import ProbeJob
 
 LOCATION, REQUIREMENTS, FILES = "location", "requirements", "package files"
 
-_MARK = "envbuild-python "
-# `-c` puts the working folder on the path, and a project's own json.py must not run.
-_DESCRIBE = f"""
-import sys
-sys.path[:] = [entry for entry in sys.path if entry]
-import json, platform, sysconfig
-print("\\n{_MARK}" + json.dumps(dict(
-    prefix=sys.prefix,
-    path=sys.path,
-    version="%d.%d.%d" % sys.version_info[:3],
-    machine=platform.machine(),
-    libdir=sysconfig.get_config_var("LIBDIR"),
-)))
-"""
+_NEEDED_FACTS = {"site_packages", "prefix", "path", "python", "machine"}
 _CODE = re.compile(r"\.(py|pyd|dll|dylib|so(\.\d+)*)$")
 _ACTIVATION = re.compile(r"(?m)^\s*(?:export )?VIRTUAL_ENV=(.+)")
 _BATCH_ACTIVATION = re.compile(r'(?:VIRTUAL_ENV=|%%i in \(")([A-Za-z]:\\[^"\r\n]*)')
@@ -48,54 +32,22 @@ _BATCH_ACTIVATION = re.compile(r'(?:VIRTUAL_ENV=|%%i in \(")([A-Za-z]:\\[^"\r\n]
 _SHEBANG = re.compile(r"""#!(?:/bin/sh\n'''exec' )?["']?(/.*?)/bin/python""")
 
 
-@dataclass(frozen=True)
-class _Python:
-    """What an environment's Python says of itself."""
-
-    prefix: SystemText
-    path: list[SystemText]
-    version: Dotted
-    machine: str
-    libdir: SystemText | None
-
-    @property
-    def markers(self) -> dict[str, str]:
-        return {
-            "python_version": self.version.rpartition(".")[0],
-            "python_full_version": self.version,
-            "implementation_version": self.version,
-            "platform_machine": self.machine,
-        }
-
-
 def check_integrity(job: ProbeJob, facts: Mapping[str, Any]) -> list[Check]:
     """Check the environment's place, requirements and files. `facts` are the probe's."""
-    python = _describe(job) if "site_packages" in facts else None
-    if not python:  # The probe reports a Python that does not start.
+    if not facts.keys() >= _NEEDED_FACTS:  # The probe reports a Python that does not start.
         return []
-    packages = Packages(Path(facts["site_packages"]))
+    prefix, packages = Path(facts["prefix"]), Packages(Path(facts["site_packages"]))
     return [
-        *_check_location(python),
-        *_check_requirements(packages, python, job),
-        *_check_files(packages, Path(python.prefix)),
+        *_check_location(prefix, facts.get("libdir")),
+        *_check_requirements(packages, facts, job),
+        *_check_files(packages, prefix),
     ]
 
 
-def _describe(job: ProbeJob) -> _Python | None:
-    command = (job.python, "-c", _DESCRIBE)
-    result = process.run(command, env=job.variables, timeout=job.time_limit)
-    line = result.stdout.partition(_MARK)[2].partition("\n")[0]
-    try:
-        return parse_json(line, _Python)
-    except ValueError:
-        return None
-
-
-def _check_location(python: _Python) -> list[Check]:
-    prefix = Path(python.prefix)
+def _check_location(prefix: Path, libdir: str | None) -> list[Check]:
     if not _is_environment(prefix):
         return []
-    for what, place in _recorded_places(python):
+    for what, place in _recorded_places(prefix, libdir):
         if not (os.path.exists(place) and prefix.samefile(place)):  # noqa: PTH110 - never raises
             detail = f"the environment is in {prefix}, and {what} still names {place}"
             return [Defect(LOCATION, "cpu", "failed", detail, kind="moved")]
@@ -107,9 +59,8 @@ def _is_environment(folder: Path) -> bool:
     return any(map(os.path.exists, marks))
 
 
-def _recorded_places(python: _Python) -> Iterator[tuple[str, Path]]:
+def _recorded_places(prefix: Path, libdir: str | None) -> Iterator[tuple[str, Path]]:
     """Yield each file that holds the environment's absolute path, with that path."""
-    prefix = Path(python.prefix)
     for value in _ACTIVATION.findall(_start_of(prefix / "bin" / "activate", 2**16)):
         try:
             words = shlex.split(value)
@@ -121,8 +72,8 @@ def _recorded_places(python: _Python) -> Iterator[tuple[str, Path]]:
         yield "its activation script", Path(value)
     # conda writes the prefix into Python's own configuration; conda-pack puts a placeholder back.
     is_conda = os.name != "nt" and (prefix / "conda-meta").is_dir()
-    if is_conda and python.libdir and "placehold" not in python.libdir:
-        yield "conda's Python", Path(python.libdir).parent
+    if is_conda and libdir and "placehold" not in libdir:
+        yield "conda's Python", Path(libdir).parent
     for script in sorted(prefix.glob("bin/*")):
         text = _start_of(script, 1024)
         match = _SHEBANG.match(text)
@@ -143,13 +94,19 @@ def _start_of(path: Path, size: int) -> str:
         return ""
 
 
-def _check_requirements(packages: Packages, python: _Python, job: ProbeJob) -> list[Check]:
+def _check_requirements(packages: Packages, facts: Mapping[str, Any], job: ProbeJob) -> list[Check]:
+    markers = {
+        "python_version": facts["python"].rpartition(".")[0],
+        "python_full_version": facts["python"],
+        "implementation_version": facts["python"],
+        "platform_machine": facts["machine"],
+    }
     versions: dict[str, str] = {}  # From the user's site and the system's too.
-    for folder in reversed(python.path):
+    for folder in reversed(facts["path"]):
         versions |= versions_in(Path(folder))
     from_conda = {canonicalize_name(pypi_name(name) or name) for name in packages.conda_names}
     missing, doubts, for_pip, for_conda = [], [], [], []
-    for package, requirement in _requirements(packages.wheels, python.markers):
+    for package, requirement in _requirements(packages.wheels, markers):
         name = canonicalize_name(requirement.name)
         said = f"{package.name} requires {name}{requirement.specifier}"
         if name in versions:

@@ -20,6 +20,7 @@ import importlib.util
 import json
 import math
 import os
+import platform
 import queue
 import re
 import runpy
@@ -635,6 +636,10 @@ def supervise(options: argparse.Namespace) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "python": ".".join(map(str, sys.version_info[:3])),
         "site_packages": sysconfig.get_path("platlib"),
+        "prefix": sys.prefix,
+        "path": sys.path,
+        "libdir": sysconfig.get_config_var("LIBDIR"),
+        "machine": platform.machine(),
     }
     kind = options.device
     while run_worker(options, results, facts):

@@ -27,6 +27,10 @@ _REPORT_START = re.compile(r'\{\s*"schema":')
 _FACT_TYPES: dict[str, Any] = {
     "site_packages": SystemText,
     "python": Dotted,
+    "prefix": SystemText,
+    "path": list[SystemText],
+    "libdir": SystemText,
+    "machine": str,
     "torch": Annotated[str, matching(r"(?a:[\w.+!-]{1,200})")],
     "torch_folder": SystemText,
     "cuda": Annotated[str, matching(r"[0-9]{1,2}\.[0-9](\..*)?")] | None,

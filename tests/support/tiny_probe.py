@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import platform
 import runpy
 import sys
 import sysconfig
@@ -40,7 +41,14 @@ def run_checks(arguments, facts):
 if __name__ == "__main__":
     sys.path.pop(0)
     arguments = [argument[2:].split("=", 1) for argument in sys.argv[1:] if "=" in argument]
-    facts = {"site_packages": sysconfig.get_path("platlib")}
+    facts = {
+        "python": platform.python_version(),
+        "site_packages": sysconfig.get_path("platlib"),
+        "prefix": sys.prefix,
+        "path": sys.path,
+        "libdir": sysconfig.get_config_var("LIBDIR"),
+        "machine": platform.machine(),
+    }
     checks = run_checks(arguments, facts)
     verdict = "cpu-verified" if dict(arguments)["device"] == "cpu" else "gpu-verified"
     if any(entry["status"] == "failed" for entry in checks):

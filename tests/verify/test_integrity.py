@@ -5,16 +5,17 @@ import json
 import os
 import shutil
 import sys
-import sysconfig
 import venv
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from envbuilder.config.settings import load_settings
 from envbuilder.tools.uv import run_uv
+from envbuilder.util.progress import Progress
 from envbuilder.verify.integrity import check_integrity
-from envbuilder.verify.runner import ProbeJob
+from envbuilder.verify.runner import ProbeJob, run_probe
 from tests.support.wheels import wheel
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the layout is POSIX's")
@@ -59,7 +60,7 @@ class Environment:
 
     def check(self, name, **variables):
         job = ProbeJob(self.prefix / "bin/python", variables)
-        checks = check_integrity(job, {"site_packages": str(self.site)})
+        checks = check_integrity(job, run_probe(job, "cpu", 0, Progress()).facts)
         (check,) = (check for check in checks if check.name == name)
         return check
 
@@ -268,9 +269,10 @@ def test_a_module_in_the_working_folder_does_not_run(env, tmp_path, monkeypatch)
 
 
 def test_the_environment_that_runs_these_tests_is_whole():
-    facts = {"site_packages": sysconfig.get_path("platlib")}
+    job = ProbeJob(Path(sys.executable))
+    facts = run_probe(job, "cpu", 0, Progress()).facts
 
-    checks = check_integrity(ProbeJob(sys.executable), facts)
+    checks = check_integrity(job, facts)
 
     assert checks
     assert [check for check in checks if check.status == "failed"] == []
