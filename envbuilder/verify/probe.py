@@ -7,8 +7,13 @@ that raises an error; the `problem` of such a check tells it from one that does 
 The checks run in a child process, which is started again after a crash or a hang, so that either
 becomes the failure of one named check.
 
-The file has two parts. The first holds the essential checks and the verdict, and must work without
-the second, since cloud-init user data has room for no more.
+The file has four parts, and each uses only those before it. Cloud-init user data has room for the
+first alone.
+
+1. The essential checks, and the verdict.
+2. The other checks.
+3. The worker, which runs the checks in the child process.
+4. The supervisor, which starts workers and makes the report, and the command line.
 """
 
 from __future__ import annotations
@@ -55,6 +60,9 @@ BACKENDS = {
 }
 
 torch: Any = None
+
+
+# First part: the essential checks, and the verdict.
 
 
 class CheckError(Exception):
@@ -291,7 +299,7 @@ def is_raise(frame: Any) -> bool:
     return bool(dis.opname[frame.tb_frame.f_code.co_code[frame.tb_lasti]] == "RAISE_VARARGS")
 
 
-# Second part: the other checks, and the processes that run them.
+# Second part: the other checks.
 
 IMPORT, CUDNN, COPY, SMOKE = "import", "cudnn", "copy", "smoke"
 START, BETWEEN = "start", "between"  # Where a process can die outside any check.
@@ -456,6 +464,9 @@ def import_from(checkout: str) -> None:
     )
 
 
+# Third part: the worker. It sends a line of JSON before each check, and one after it.
+
+
 def device_checks(device: str) -> dict[str, Callable[[], str]]:
     checks: dict[str, Callable[[], str]] = {
         PRODUCT: partial(matrix_product, device),
@@ -595,6 +606,9 @@ class Worker:
             self.check(check_id, device, run)
 
 
+# Fourth part: the supervisor, and the command line.
+
+
 def read_lines(stream: IO[bytes], lines: queue.Queue[bytes | None]) -> None:
     for line in stream:
         lines.put(line)
@@ -631,46 +645,8 @@ def cause_of_death(child: Any, log: IO[bytes]) -> str:
     return f"crashed ({names.get(-status, f'exit status {status}')}) {said}".strip()
 
 
-def supervise(options: argparse.Namespace) -> dict[str, Any]:
-    results: dict[tuple[str, str], dict[str, Any]] = {}
-    facts: dict[str, Any] = {
-        "python": ".".join(map(str, sys.version_info[:3])),
-        "site_packages": sysconfig.get_path("platlib"),
-        "prefix": sys.prefix,
-        "path": sys.path,
-        "libdir": sysconfig.get_config_var("LIBDIR"),
-        "machine": platform.machine(),
-    }
-    kind = options.device
-    while run_worker(options, results, facts):
-        pass
-    checks = list(results.values())
-    blame_hardware(checks)
-    if not any(check["id"] == CONVOLUTION and check["device"] != "cpu" for check in checks):
-        why = "no GPU is in use" if kind == "cpu" else "the GPU could not be opened"
-        if {c["problem"] for c in checks if c["problem"] and c["device"] != "cpu"} == {"busy"}:
-            why = "no GPU is free"
-            if kind != "mps":
-                results[OPEN, kind].update(status=SKIPPED, detail=why)
-        skipped = {"device": "gpu", "status": SKIPPED, "detail": why, "problem": None}
-        checks += [{"id": check_id, **skipped} for check_id in (CONVOLUTION, *GPU_ONLY)]
-    checks = [{"name": name_of(check["id"], options), **check} for check in checks]
-    return {"schema": 1, "verdict": verdict_of(checks), "checks": checks, "facts": facts}
-
-
 def name_of(check_id: str, options: argparse.Namespace) -> str:
     return str(options.smoke_name) if check_id == SMOKE else NAMES[check_id]
-
-
-def blame_hardware(checks: list[dict[str, Any]]) -> None:
-    """Mark as the machine's a failed copy, and a failure that a GPU's twin does not share."""
-    passed = [check for check in checks if check["status"] == PASSED]
-    models = {check["device"]: check["detail"] for check in passed if check["id"] == OPEN}
-    proven = {(c["id"], models[c["device"]]) for c in passed if c["device"] in models}
-    for check in checks:
-        twin_passed = (check["id"], models.get(check["device"])) in proven
-        if check["status"] == FAILED and (twin_passed or check["id"] == COPY):
-            check["problem"] = "machine"
 
 
 def run_worker(
@@ -708,6 +684,45 @@ def run_worker(
     outcome = {"status": FAILED, "detail": fate, "problem": problem}
     results[check_id, device] = {"id": check_id, "device": device, **outcome}
     return check_id not in (START, BETWEEN, IMPORT)
+
+
+def blame_hardware(checks: list[dict[str, Any]]) -> None:
+    """Mark as the machine's a failed copy, and a failure that a GPU's twin does not share."""
+    passed = [check for check in checks if check["status"] == PASSED]
+    models = {check["device"]: check["detail"] for check in passed if check["id"] == OPEN}
+    proven = {(c["id"], models[c["device"]]) for c in passed if c["device"] in models}
+    for check in checks:
+        twin_passed = (check["id"], models.get(check["device"])) in proven
+        if check["status"] == FAILED and (twin_passed or check["id"] == COPY):
+            check["problem"] = "machine"
+
+
+def supervise(options: argparse.Namespace) -> dict[str, Any]:
+    """Start workers until every check has a result, and return the report."""
+    results: dict[tuple[str, str], dict[str, Any]] = {}
+    facts: dict[str, Any] = {
+        "python": ".".join(map(str, sys.version_info[:3])),
+        "site_packages": sysconfig.get_path("platlib"),
+        "prefix": sys.prefix,
+        "path": sys.path,
+        "libdir": sysconfig.get_config_var("LIBDIR"),
+        "machine": platform.machine(),
+    }
+    kind = options.device
+    while run_worker(options, results, facts):
+        pass
+    checks = list(results.values())
+    blame_hardware(checks)
+    if not any(check["id"] == CONVOLUTION and check["device"] != "cpu" for check in checks):
+        why = "no GPU is in use" if kind == "cpu" else "the GPU could not be opened"
+        if {c["problem"] for c in checks if c["problem"] and c["device"] != "cpu"} == {"busy"}:
+            why = "no GPU is free"
+            if kind != "mps":
+                results[OPEN, kind].update(status=SKIPPED, detail=why)
+        skipped = {"device": "gpu", "status": SKIPPED, "detail": why, "problem": None}
+        checks += [{"id": check_id, **skipped} for check_id in (CONVOLUTION, *GPU_ONLY)]
+    checks = [{"name": name_of(check["id"], options), **check} for check in checks]
+    return {"schema": 1, "verdict": verdict_of(checks), "checks": checks, "facts": facts}
 
 
 def default_device() -> str:
