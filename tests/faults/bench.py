@@ -11,12 +11,23 @@ import zipfile
 
 import pytest
 
+from envbuilder.machine.host import this_platform
 from tests.create.conftest import Workshop
-from tests.support.torch import Run, installed, start, vision_wheel
+from tests.support.server import RESET, TRUNCATE
+from tests.support.torch import Run, installed, publish_torch, start, vision_wheel
 from tests.support.wheels import wheel
 
 PATIENCE = 180
 """Seconds after which something that should have happened is taken not to."""
+STALL = object()
+FAULTS = {
+    "reset": (RESET, "Connection reset", "The transfer broke off"),
+    "stall": (STALL, "timed out", "UV_HTTP_TIMEOUT"),
+    "403": (403, "403", "Access is refused"),
+    "503": (503, "503", "busy or down"),
+    "truncate": (TRUNCATE, "The transfer broke off"),
+}
+"""A server's answer, and the words that envbuild must have for it, be it an index or a channel."""
 
 
 def state(folder):
@@ -71,7 +82,12 @@ class Gate:
 
 
 class Bench(Workshop, contextlib.ExitStack):
+    stall_seconds = 5
+
     def __init__(self, folder, server):
+        if this_platform() != "linux-x86_64":
+            pytest.skip("the tiny wheels stand in for the Linux x86-64 builds")
+        publish_torch(server)
         Workshop.__init__(self, folder, server)
         contextlib.ExitStack.__init__(self)
         # As on PyPI. A client that has cached a bad file will not ask for it again by itself.
@@ -122,6 +138,21 @@ class Bench(Workshop, contextlib.ExitStack):
     def mend_index(self):
         self.server.intercept = lambda path: None
 
+    def suffer(self, place, faults, folder, *command):
+        """Run the command under each fault of the requests for that place. Gives the runs."""
+        before, runs = state(folder), {}
+        for name, (answer, *words) in faults.items():
+            if answer is STALL:
+                self.gate(place)
+            else:
+                self.server.intercept = lambda path, a=answer: a if place in path else None
+            limit = {"UV_HTTP_TIMEOUT": str(self.stall_seconds)} if answer is STALL else None
+            runs[name] = self.run(*command, env=limit)
+            assert_failed(runs[name], 4, *words)
+            assert state(folder) == before, name
+        self.mend_index()
+        return runs
+
     def want(self, name="plots", **options):
         """Give the project one more package, so that there is something to do."""
         self.server.add(wheel(name, "1.0", **options))
@@ -150,6 +181,12 @@ class Bench(Workshop, contextlib.ExitStack):
         self.succeed("create", *flags, env=env)
         assert installed(self.prefix)["plots"] == "1.0"
         assert not list(self.prefix.glob(".envbuild-*"))
+
+    def assert_all_build(self, children, prefixes):
+        for child, prefix in zip(children, prefixes, strict=True):
+            run = finish(child)
+            assert run.code == 0, run.said
+            assert installed(prefix)["plots"] == "1.0"
 
     def obey_permissions(self):
         """Root gives up its right to ignore them."""

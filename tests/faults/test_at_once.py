@@ -22,10 +22,7 @@ def test_two_creates_on_two_prefixes_share_an_empty_cache(bench):
 
     gate.open()
 
-    for child, prefix in zip(children, prefixes, strict=True):
-        run = finish(child)
-        assert run.code == 0, run.said
-        assert installed(prefix)["plots"] == "1.0"
+    bench.assert_all_build(children, prefixes)
 
 
 def test_two_creates_that_race_for_one_prefix(bench):

@@ -42,6 +42,12 @@ class Disk:
         command = ("mount", "-o", f"remount,{option}", "disk", self.path)
         subprocess.run([*self._inside, *command], check=True)
 
+    def build_here(self, bench):
+        """Build an environment on it. Gives the flags for that, its folder and its state."""
+        flags, prefix = ("--prefix", self.path / "env"), self.view / "env"
+        bench.succeed("create", *flags)
+        return flags, prefix, state(prefix)
+
     def fill(self):
         with contextlib.suppress(OSError), (self.view / "filler").open("wb", 0) as filler:
             while True:
@@ -50,9 +56,7 @@ class Disk:
 
 def test_the_prefix_fills_up_with_the_cache_on_another_file_system(bench):
     disk = Disk(bench)
-    flags, prefix = ("--prefix", disk.path / "env"), disk.view / "env"
-    bench.succeed("create", *flags)
-    before = state(prefix)
+    flags, prefix, before = disk.build_here(bench)
     bench.want(files=BULK)
 
     assert_failed(bench.run("create", *flags), 4, "No space left", str(disk.path), "Free some")
@@ -121,9 +125,7 @@ def test_a_small_temporary_folder_is_enough(bench, installer):
 
 def test_a_prefix_on_a_read_only_file_system(bench):
     disk = Disk(bench)
-    flags, prefix = ("--prefix", disk.path / "env"), disk.view / "env"
-    bench.succeed("create", *flags)
-    before = state(prefix)
+    flags, prefix, before = disk.build_here(bench)
     bench.want()
     disk.remount("ro")
 

@@ -2,38 +2,18 @@
 
 import pytest
 
-from tests.faults.bench import assert_failed, state
-from tests.support.server import RESET, TRUNCATE
+from tests.faults.bench import FAULTS, assert_failed
+from tests.support.server import RESET
 from tests.support.wheels import wheel
 
 pytestmark = pytest.mark.faults
 
-STALL = object()
 OTHER_WHEEL = wheel("plots", "1.0", files={"plots/extra.py": ""}).data
-FAULTS = {
-    "reset": (RESET, "Connection reset", "The transfer broke off"),
-    "stall": (STALL, "timed out", "UV_HTTP_TIMEOUT"),
-    "403": (403, "403", "Access is refused"),
+INDEX_FAULTS = FAULTS | {
     "404": (404, "404", "lacks a file that it lists"),
     "429": (429, "429", "busy or down"),
-    "503": (503, "503", "busy or down"),
-    "truncate": (TRUNCATE, "The transfer broke off"),
     "wrong bytes": (OTHER_WHEEL, "other bytes than it lists"),
 }
-
-
-def suffer(bench, place, faults, folder, *command):
-    """Run the command under each fault of the requests for that place."""
-    before = state(folder)
-    for name, (answer, *words) in faults.items():
-        if answer is STALL:
-            bench.gate(place)
-        else:
-            bench.server.intercept = lambda path, answer=answer: answer if place in path else None
-        run = bench.run(*command, env={"UV_HTTP_TIMEOUT": "5"} if answer is STALL else None)
-        assert_failed(run, 4, *words)
-        assert state(folder) == before, name
-    bench.mend_index()
 
 
 def lock_elsewhere(bench):
@@ -44,12 +24,12 @@ def lock_elsewhere(bench):
 def test_the_main_index_while_resolving(bench):
     bench.succeed("lock")
     bench.want()
-    faults = FAULTS | {
+    faults = INDEX_FAULTS | {
         "404": (404, "lists neither", "usually ends in /simple"),
         "wrong bytes": (b"<html>Sign in", "a proxy answered for it"),
     }
 
-    suffer(bench, "/simple/", faults, bench.locks, "lock")
+    bench.suffer("/simple/", faults, bench.locks, "lock")
 
     assert "+ plots 1.0" in bench.succeed("lock").said
 
@@ -63,10 +43,10 @@ def test_a_package_that_a_sound_index_lacks_is_still_the_projects_fault(bench):
 def test_the_torch_index(bench):
     bench.build_earlier()
     absent = ("lists nothing, or access to it is refused", "--torch-index pypi")
-    faults = FAULTS | {"403": (403, *absent), "404": (404, *absent)}
+    faults = INDEX_FAULTS | {"403": (403, *absent), "404": (404, *absent)}
     faults["wrong bytes"] = (b"<html>Sign in", *absent)
 
-    suffer(bench, "/whl/cpu/torch/", faults, bench.prefix, "create")
+    bench.suffer("/whl/cpu/torch/", faults, bench.prefix, "create")
 
     bench.assert_builds()
 
@@ -75,7 +55,7 @@ def test_a_download_by_uv(bench):
     bench.build_earlier()
     lock_elsewhere(bench)
 
-    suffer(bench, "/files/plots", FAULTS, bench.prefix, "create")
+    bench.suffer("/files/plots", INDEX_FAULTS, bench.prefix, "create")
 
     bench.assert_builds()
 
@@ -83,9 +63,9 @@ def test_a_download_by_uv(bench):
 def test_pip_does_not_keep_wrong_bytes_for_the_next_run(bench):
     bench.build_earlier()
     bench.succeed("lock")
-    faults = {"wrong bytes": FAULTS["wrong bytes"]}
+    faults = {"wrong bytes": INDEX_FAULTS["wrong bytes"]}
 
-    suffer(bench, "/files/plots", faults, bench.prefix, "create", "--installer=pip")
+    bench.suffer("/files/plots", faults, bench.prefix, "create", "--installer=pip")
 
     bench.assert_builds("--installer=pip")
 

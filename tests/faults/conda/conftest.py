@@ -6,18 +6,18 @@ import shutil
 import pytest
 
 from envbuilder.config.settings import load_settings
-from envbuilder.machine.host import this_platform
 from envbuilder.tools import rattler
 from envbuilder.util.progress import Progress
 from tests.faults.bench import Bench, state
 from tests.support.channel import SITE, Channel
-from tests.support.torch import publish_torch
 
 MARK = pytest.mark.faults if shutil.which("micromamba") else pytest.mark.e2e
 """On a machine without micromamba, these tests have to download it."""
 
 
 class CondaBench(Bench):
+    stall_seconds = 2
+
     def __init__(self, folder, server, program):
         super().__init__(folder, server)
         self.channel = Channel(server)
@@ -66,8 +66,5 @@ def micromamba(tmp_path_factory):
 
 @pytest.fixture
 def bench(tmp_path, server, micromamba):
-    if this_platform() != "linux-x86_64":
-        pytest.skip("the tiny wheels stand in for the Linux x86-64 builds")
-    publish_torch(server)
     with CondaBench(tmp_path, server, micromamba) as made:
         yield made

@@ -2,38 +2,24 @@
 
 import re
 
-from tests.faults.bench import assert_failed, state
+from tests.faults.bench import FAULTS, assert_failed
 from tests.faults.conda.conftest import MARK
-from tests.support.server import RESET, TRUNCATE
+from tests.support.server import TRUNCATE
 
 pytestmark = MARK
 
-STALL = object()
-FAULTS = {
-    "reset": (RESET, "Connection reset", "The transfer broke off"),
-    "stall": (STALL, "timed out", "UV_HTTP_TIMEOUT"),
+CHANNEL_FAULTS = FAULTS | {
     "401": (401, "401", "Access is refused"),
-    "403": (403, "403", "Access is refused"),
     "404": (404, "404", "lacks that file"),
-    "503": (503, "503", "busy or down"),
-    "truncate": (TRUNCATE, "The transfer broke off"),
     "wrong bytes": (b"<html>Sign in", "other bytes than it lists"),
 }
 
 
-def suffer(bench, place, faults, folder, command):
-    """Run the command under each fault of the requests for that place."""
-    before = state(folder)
-    for name, (answer, *words) in faults.items():
-        if answer is STALL:
-            bench.gate(place)
-        else:
-            bench.server.intercept = lambda path, answer=answer: answer if place in path else None
-        run = bench.run(command, env={"UV_HTTP_TIMEOUT": "2"} if answer is STALL else None)
-        assert_failed(run, 4, *words, "mirror" if answer not in (401, 403) else "--conda-channel")
+def suffer(bench, place, names, folder, command):
+    faults = {name: CHANNEL_FAULTS[name] for name in names}
+    for name, run in bench.suffer(place, faults, folder, command).items():
+        assert ("--conda-channel" if name in ("401", "403") else "mirror") in run.said
         assert_readable(run)
-        assert state(folder) == before, name
-    bench.mend_index()
 
 
 def assert_readable(run):
@@ -44,7 +30,7 @@ def assert_readable(run):
 def test_a_download(bench):
     bench.build_earlier()
 
-    suffer(bench, "/linux-64/plots", FAULTS, bench.prefix, "create")
+    suffer(bench, "/linux-64/plots", CHANNEL_FAULTS, bench.prefix, "create")
 
     passing = [503, TRUNCATE]
     bench.server.intercept = lambda path: passing.pop() if "plots" in path and passing else None
@@ -56,11 +42,9 @@ def test_the_channel_while_solving(bench):
     bench.succeed("lock")
     bench.want()
 
-    faults = {name: FAULTS[name] for name in ("stall", "404")}
-    suffer(bench, "/forge/", faults, bench.locks, "lock")
+    suffer(bench, "/forge/", ("stall", "404"), bench.locks, "lock")
     # micromamba goes on without one platform's list, and then finds no Python.
-    faults = {name: FAULTS[name] for name in ("403", "503")}
-    suffer(bench, "/forge/linux-64/", faults, bench.locks, "lock")
+    suffer(bench, "/forge/linux-64/", ("403", "503"), bench.locks, "lock")
 
     assert "+ plots (conda) 1.0" in bench.succeed("lock").said
 

@@ -19,9 +19,7 @@ BULK = {"share/bulk": bytes(8 * 2**20)}
 
 def test_the_prefix_fills_up_or_is_read_only(bench):
     disk = Disk(bench)
-    flags, prefix = ("--prefix", disk.path / "env"), disk.view / "env"
-    bench.succeed("create", *flags)
-    before = state(prefix)
+    flags, prefix, before = disk.build_here(bench)
     bench.want(files=BULK)
     bench.succeed("lock")
 

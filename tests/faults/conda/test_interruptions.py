@@ -6,10 +6,9 @@ from signal import SIGKILL
 
 import pytest
 
-from tests.faults.bench import assert_failed, finish, state
+from tests.faults.bench import assert_failed, state
 from tests.faults.conda.conftest import MARK
 from tests.faults.test_signals import SIGNALS, stop, waiting_code
-from tests.support.torch import installed
 
 pytestmark = MARK
 
@@ -44,8 +43,5 @@ def test_two_creates_share_an_empty_cache(bench):
     assert_failed(bench.run("create"), 4, "Another envbuild is working")
     gate.open()
 
-    for child, prefix in ((first, bench.prefix), (other, bench.folder / "other")):
-        run = finish(child)
-        assert run.code == 0, run.said
-        assert installed(prefix)["plots"] == "1.0"
+    bench.assert_all_build((first, other), (bench.prefix, bench.folder / "other"))
     assert bench.server.requests.count("/forge/linux-64/plots-1.0-0.tar.bz2") == 1
