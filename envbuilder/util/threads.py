@@ -8,8 +8,8 @@ import functools
 import sysconfig
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, as_completed
-from contextlib import ExitStack, contextmanager, nullcontext
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from typing import ParamSpec, TypeVar
 
@@ -31,19 +31,18 @@ class Threads:
         download.result()
     """
 
-    def __init__(self, at_once: int | None = None) -> None:
+    def __init__(self, at_once: int = 32) -> None:
         # Before Python 3.12, a second thread may read this table while the first is filling it.
         sysconfig.get_config_vars()
-        self._turn = threading.Semaphore(at_once) if at_once else nullcontext()
+        self._pool = ThreadPoolExecutor(at_once)
         self._lock = threading.Lock()
         self._cancelled = False
         self._stops: list[Callable[[], object]] = []
-        self._threads: list[threading.Thread] = []
         self._exits = ExitStack()
 
     def __enter__(self) -> "Threads":
         self._exits.enter_context(on_cancel(self._cancel))  # This may be in a thread itself.
-        self._exits.callback(self._join)
+        self._exits.enter_context(self._pool)
         self._exits.callback(self._cancel)
         return self
 
@@ -53,13 +52,10 @@ class Threads:
     def start(self, work: Callable[_P, _R], *args: _P.args, **kwargs: _P.kwargs) -> Future[_R]:
         def in_turn() -> _R:
             _current.set(self)
-            with self._turn:
-                check_cancelled()
-                return work(*args, **kwargs)
+            check_cancelled()
+            return work(*args, **kwargs)
 
-        thread, future = _spawn(in_turn)
-        self._threads.append(thread)
-        return future
+        return self._pool.submit(copy_context().run, in_turn)
 
     def map(self, work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
         """Return the results in order. The first failure is raised without waiting for the rest."""
@@ -74,10 +70,6 @@ class Threads:
             stops = self._stops.copy()
         for stop in stops:
             stop()
-
-    def _join(self) -> None:
-        for thread in self._threads:
-            thread.join()
 
 
 _current: ContextVar[Threads | None] = ContextVar("threads", default=None)
@@ -117,26 +109,20 @@ def abandonable(call: Callable[_P, _R]) -> Callable[_P, _R]:
     def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
         if _current.get() is None:
             return call(*args, **kwargs)
+        future: Future[_R] = Future()
         over = threading.Event()
+
+        def run() -> None:
+            try:
+                future.set_result(call(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+            over.set()
+
         with on_cancel(over.set):
-            _, future = _spawn(lambda: call(*args, **kwargs))
-            future.add_done_callback(lambda _: over.set())
+            # Not in a pool, for whose threads Python waits when it exits.
+            threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
             over.wait()
         return future.result()
 
     return wrapper
-
-
-def _spawn(work: Callable[[], _R]) -> tuple[threading.Thread, Future[_R]]:
-    future: Future[_R] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    thread = threading.Thread(target=copy_context().run, args=(run,), daemon=True)
-    thread.start()
-    return thread, future
