@@ -1,6 +1,5 @@
 """Wheels and source archives that are on this machine."""
 
-import hashlib
 import tarfile
 import zipfile
 import zlib
@@ -11,9 +10,7 @@ from packaging.tags import Tag
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from envbuilder.index import File
-from envbuilder.util.files import MAX_INPUT_BYTES
-
-_CHUNK = 2**20
+from envbuilder.util.files import MAX_INPUT_BYTES, file_digest
 
 
 def local_archives(place: Path, kind: str) -> list[Path]:
@@ -38,11 +35,7 @@ def local_file(path: Path) -> File | None:
 
 
 def file_sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as stream:
-        while chunk := stream.read(_CHUNK):
-            digest.update(chunk)
-    return digest.hexdigest()
+    return file_digest(path).hex()
 
 
 def archive_metadata(path: Path) -> RawMetadata | None:
