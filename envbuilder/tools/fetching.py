@@ -12,14 +12,17 @@ from envbuilder.util.progress import Progress
 _READY = ".envbuild-ready"
 
 
-def is_fetched(folder: Path) -> bool:
-    return (folder / _READY).exists()
+def is_fetched(folder: Path, *needed: Path) -> bool:
+    """Return whether the folder was filled, and has not lost any of the `needed` files since."""
+    return all(path.exists() for path in (folder / _READY, *needed))
 
 
 @contextmanager
-def fetching(what: str, folder: Path, settings: Settings, progress: Progress) -> Iterator[bool]:
+def fetching(
+    what: str, folder: Path, settings: Settings, progress: Progress, *needed: Path
+) -> Iterator[bool]:
     """Yield whether the block must fill the folder, which counts as filled if it ends well."""
-    if is_fetched(folder):
+    if is_fetched(folder, *needed):
         yield False
         return
     if settings.offline:
@@ -27,7 +30,7 @@ def fetching(what: str, folder: Path, settings: Settings, progress: Progress) ->
     parent = Root(folder.parent)
     parent.make_folder()
     with parent.file_lock(f"{folder.name}.lock"), progress.step(f"Fetching {what}"):
-        if is_fetched(folder):  # Another run held the lock.
+        if is_fetched(folder, *needed):  # Another run held the lock.
             yield False
             return
         parent.remove(folder)

@@ -14,15 +14,14 @@ from pathlib import Path
 from packaging.version import Version
 
 from envbuilder.config.settings import Settings, load_settings
+from envbuilder.tools.fetching import fetching, is_fetched
 from envbuilder.tools.pip import pip_variables, venv_python
 from envbuilder.tools.uv import run_uv
 from envbuilder.util import hints, process
-from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
 from envbuilder.util.progress import Progress
 
 PINS = Path(__file__).with_name("data")
-_READY = ".envbuild-ready"
 _IN_ADVANCE = "install envbuild with its extra, `envbuilder[conda]`, which includes it."
 
 
@@ -33,7 +32,7 @@ def python_with(name: str, settings: Settings, progress: Progress) -> Path:
     identity = f"{Path(sys.executable).resolve()} {sys.version} {_pins(name).read_text('utf-8')}"
     digest = hashlib.sha256(identity.encode(errors="surrogateescape")).hexdigest()[:12]
     folder = settings.cache_dir / "tools" / f"{name}-{digest}"
-    if not _is_ready(folder):
+    if not is_fetched(folder, venv_python(folder)):
         _fetch(name, folder, settings, progress)
     return venv_python(folder)
 
@@ -55,10 +54,6 @@ def _is_installed(name: str) -> bool:
         return False
 
 
-def _is_ready(folder: Path) -> bool:
-    return (folder / _READY).exists() and venv_python(folder).exists()
-
-
 def _fetch(name: str, folder: Path, settings: Settings, progress: Progress) -> None:
     if settings.offline:
         raise InstallError(
@@ -68,16 +63,12 @@ def _fetch(name: str, folder: Path, settings: Settings, progress: Progress) -> N
     # envbuild runs the tool as its own code, so a project has no say in where it comes from.
     if any(address.setting == "index-url" for address in settings.project_addresses):
         settings = replace(settings, index_url=load_settings().index_url)
-    cache = Root(settings.cache_dir)
-    cache.make_folder(folder.parent)
-    with cache.file_lock(f"tools/{folder.name}.lock"):
-        if _is_ready(folder):  # Another run held the lock.
+    what = f"{name} {pinned_version(name)}"
+    with fetching(what, folder, settings, progress, venv_python(folder)) as is_needed:
+        if not is_needed:
             return
-        cache.remove(folder)
-        with progress.step(f"Fetching {name} {pinned_version(name)}"):
-            result = _install(_pins(name), folder, settings)
+        result = _install(_pins(name), folder, settings)
         if not result.ok:
-            cache.discard(folder)
             raise InstallError(
                 f"{name} could not be fetched from {settings.index_url or 'PyPI'}:\n"
                 f"{result.tail(8)}",
@@ -85,7 +76,6 @@ def _fetch(name: str, folder: Path, settings: Settings, progress: Progress) -> N
                 or hints.for_network(result.stderr)
                 or f"Name an index that has it with --index-url, or {_IN_ADVANCE}",
             )
-        cache.touch(folder / _READY)
 
 
 def _install(pins: Path, folder: Path, settings: Settings) -> process.Result:
