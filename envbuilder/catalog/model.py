@@ -157,6 +157,16 @@ class GfxOverride:
 
 
 @dataclass(frozen=True)
+class PypiWheels:
+    """Releases whose wheels on PyPI link to one major version of CUDA."""
+
+    releases: Requirement
+    cuda: int
+    platform: str = LINUX
+    needed_to_import: bool = False
+
+
+@dataclass(frozen=True)
 class Policy:
     default_python: str
     oldest_python: str
@@ -167,6 +177,8 @@ class Policy:
     integrated_gfx: list[str]
     graphics_only_gfx: list[str]
     family: list[str]
+    per_variant: list[str]
+    pypi_wheels: list[PypiWheels]
     index_only: list[str]
     runtime: list[str]
     installed_gb: dict[str, int]

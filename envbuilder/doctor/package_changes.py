@@ -98,6 +98,7 @@ class Cures:
             if package.source.startswith("-e"):
                 return None  # Only its own project knows how it is built.
             from_torch_index = name in policy.family or policy.is_index_only(name)
+            from_torch_index |= name in policy.per_variant and not package.source
             pages = self._pages(["torch", name], build) if build and from_torch_index else ()
             source = "" if from_torch_index else package.source
             line = source or f"{name}=={package.version}"
@@ -251,7 +252,7 @@ class Cures:
             return ()
         policy = self._catalog.policy
         base = self._index if self._index not in (None, PYPI) else self._catalog.torch_index
-        pages = sorted(name for name in names if name in policy.family)
+        pages = sorted(name for name in names if name in policy.family + policy.per_variant)
         if "torch" in pages:
             pages += [name for name in policy.index_only if build.accelerator in name]
         return tuple(f"{base}/whl/{build.variant}/{name}/" for name in pages if "*" not in name)

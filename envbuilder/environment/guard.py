@@ -31,7 +31,7 @@ _VENV_SCRIPTS = {
 def guard_constraints(lock: Lock, catalog: Catalog) -> Iterator[str]:
     """Yield what holds the torch family, its GPU runtime, its companions and its caps."""
     for pin in lock.torch:
-        if pin.name in catalog.policy.family:
+        if pin.name in (*catalog.policy.family, *catalog.policy.per_variant):
             yield f"{pin.name}==={pin.version}"  # `==2.6.0` would admit 2.6.0+cpu.
         elif pin.name in lock.overrides:
             continue  # torch asks for another version, so nothing that needs torch would install.

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from packaging import tags
 
+from envbuilder.catalog.catalog import load_policy
 from envbuilder.catalog.model import MACOS, WINDOWS, Build, numbers
 from envbuilder.project.model import Dependency, Link, Origin
 from envbuilder.util.files import local_path
@@ -267,6 +268,11 @@ class Preferences:
 
     @classmethod
     def of(cls, lock: Lock, moving: frozenset[str]) -> "Preferences":
-        kept = (pin for pin in lock.pins if pin.name not in moving and not pin.path)
+        kept = []
+        for pin in lock.pins:
+            if pin.name in load_policy().per_variant:  # Its release is chosen with no label.
+                pin = replace(pin, version=pin.version.partition("+")[0])
+            if pin.name not in moving and not pin.path:
+                kept.append(pin)
         extensions = tuple(e for e in lock.extensions if e.pin.name not in moving)
         return cls(tuple(pin.line() for pin in kept), lock.conda, moving, extensions)

@@ -65,7 +65,8 @@ def _resolve_or_refuse(
 def split(resolution: Resolution, provided: frozenset[str] = frozenset()) -> tuple[Plan, Lock]:
     """Divide the one resolution into phases. Conda installs the packages that are `provided`."""
     plan, family = resolution.plan, resolution.family
-    first = {pin.name for pin in resolution.pins if pin.name in plan.inputs.catalog.policy.family}
+    with_torch = {*plan.inputs.catalog.policy.family, *(wheel.name for wheel in family.wheels)}
+    first = {pin.name for pin in resolution.pins if pin.name in with_torch}
     while needed := {p.name for p in resolution.pins if first.intersection(p.via)} - first:
         first |= needed
     pins = [pin for pin in resolution.pins if pin.name not in provided]

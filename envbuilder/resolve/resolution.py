@@ -17,6 +17,7 @@ from envbuilder.resolve import specs
 from envbuilder.resolve.listings import Listings
 from envbuilder.resolve.old_releases import old_releases
 from envbuilder.resolve.overriding import idle_flags
+from envbuilder.resolve.per_variant import PerVariant
 from envbuilder.resolve.placeholders import Provided
 from envbuilder.resolve.torch_index import TorchIndex, TorchWheels
 from envbuilder.tools.protocols import ConflictError, Resolver, Spec
@@ -61,6 +62,12 @@ class PlanResolver:
         else:
             spec, pins = self.solve(spec)
         spec, pins = self._apply_later_caps(spec, pins)
+        fitted = PerVariant(plan, spec, pins, self.solve)
+        for name in plan.inputs.catalog.policy.per_variant:
+            if name not in self._provided.versions:
+                fitted.fit(name, index, self._files)
+        spec, pins = fitted.spec, fitted.pins
+        family = replace(family, wheels=(*family.wheels, *fitted.wheels))
         family = index.with_hashes(family, {pin.name for pin in pins})
         pins = self._hashed(pins, spec, family)
         tried: set[str] = set()
@@ -72,8 +79,9 @@ class PlanResolver:
             plan,
             tuple(self._with_editable(pin) for pin in pins),
             family,
-            tuple(self._notes),
+            (*self._notes, *fitted.notes),
             (
+                *fitted.warnings,
                 *(self._no_wheel(pin, spec) for pin in pins if not pin.has_wheel),
                 *old_releases(pins, spec, self._files),
                 *idle_flags(plan, spec, pins, self._resolver),

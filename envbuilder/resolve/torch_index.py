@@ -6,7 +6,7 @@ variant's wheels. So no resolver is pointed at it: each is handed the exact whee
 
 import contextlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import NamedTuple
@@ -71,9 +71,22 @@ class TorchIndex:
             return TorchWheels()
         if self._settings.offline and (remembered := self._recall()):
             return remembered
+        with self._opened() as index:
+            return _read(index, self._plan, self._target)
+
+    def wheel_up_to(self, name: str, version: Version) -> Pin | None:
+        """Return the variant's newest wheel of a package that is no newer than that release."""
+        if self._plan.torch_index is None or self._settings.offline:
+            return None
+        with self._opened() as index:
+            file = _best(index.files(name), name, f"<={version}", self._plan, self._target)
+        return _pin(name, file) if file else None
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Index]:
         try:
             with Index(self._url, self._settings) as index:
-                return _read(index, self._plan, self._target)
+                yield index
         except UnreachableError as error:
             hint = f"{error.hint} With --torch-index pypi, only PyPI is used."
             raise TorchIndexError(error.message, hint) from error
@@ -115,36 +128,48 @@ def absent_version(variant: str) -> str:
     return f"0+absent.from.{variant}"
 
 
+def _best(
+    listed: list[File], name: str, versions: str, plan: Plan, target: WheelPlatform
+) -> File | None:
+    """Return the newest of the files that is of those versions, and for the plan's variant."""
+    label = Version(plan.torch_version).local
+    fitting = [
+        file
+        for file in listed
+        if file.tags & target.tags
+        and file.version in SpecifierSet(versions)
+        # xformers and old torchaudio wheels have no label, whichever variant's page they are on.
+        and (file.version.local == label or (name != "torch" and not file.version.local))
+    ]
+    return max(fitting, key=lambda f: (f.version.local == label, f.version, f.name), default=None)
+
+
+def _pin(name: str, file: File) -> Pin:
+    pinned = PinFile(file.name, file.url, file.sha256 or "", file.size or 0)
+    return Pin(name, str(file.version), file.url).with_files([pinned])
+
+
 def _read(index: Index, plan: Plan, target: WheelPlatform) -> TorchWheels:
-    catalog, label = plan.inputs.catalog, Version(plan.torch_version).local
-    wanted = {pair.package: pair.specifier for pair in catalog.pairs_of(plan.build.torch)}
-    wanted["torch"] = SpecifierSet(f"=={plan.build.torch}")
+    catalog = plan.inputs.catalog
+    wanted = {pair.package: str(pair.specifier) for pair in catalog.pairs_of(plan.build.torch)}
+    wanted["torch"] = f"=={plan.build.torch}"
     wheels, absent = [], []
     for name in catalog.policy.family:
         listed = index.files(name)
-        fitting = [
-            file
-            for file in listed
-            if file.tags & target.tags
-            and file.version in wanted.get(name, SpecifierSet())
-            # Old torchaudio wheels have no label, whichever variant's page they are on.
-            and (file.version.local == label or (name != "torch" and not file.version.local))
-        ]
+        file = _best(listed, name, wanted.get(name, ""), plan, target)
         if name == "torch" and not listed:
             raise UnreachableError(
                 f"{index.url}/torch/ lists nothing, or access to it is refused.",
                 "The address must be the one that `whl/` is under.",
             )
-        if name == "torch" and not fitting:
+        if name == "torch" and not file:
             raise NotListedError(f"{index.url} has no torch {plan.build} for Python {plan.python}")
-        if not fitting:
+        if not file:
             absent.append(f"{name}=={absent_version(plan.build.variant)}")
             continue
-        file = max(fitting, key=lambda file: (file.version.local == label, file.version, file.name))
         if name == "torch":
             index.check_reachable(file)
-        pinned = PinFile(file.name, file.url, file.sha256 or "", file.size or 0)
-        wheels.append(Pin(name, str(file.version), file.url).with_files([pinned]))
+        wheels.append(_pin(name, file))
     pages: tuple[str, ...] = ()
     if plan.build.accelerator in ("rocm", "xpu"):
         names = map(canonicalize_name, index.projects())

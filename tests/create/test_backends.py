@@ -164,3 +164,14 @@ def test_only_uv_changes_what_a_package_requires(shop, flag, version, refusal):
     else:
         assert run.code == 0, run.said
     assert installed(shop.prefix).get("av") == version
+
+
+def test_a_wheel_of_the_same_name_on_the_main_index_is_not_taken_for_the_variants(shop):
+    shop.server.add(wheel("xformers", "0.0.35"))
+    shop.server.add_torch("cu126", wheel("xformers", "0.0.35", files={"xformers/cu126": ""}))
+    shop.require("xformers")
+
+    run = shop.create("--gpu=v100")
+
+    assert run.code == 0, run.said
+    assert list(shop.prefix.glob("lib/*/site-packages/xformers/cu126"))
