@@ -86,7 +86,7 @@ def count_code(path: Path) -> Counter[str]:
     counts: Counter[str] = Counter()
     with path.open("rb", buffering=0) as library:
         read_to = 0
-        for name, start, end in sorted(_sections(library), key=lambda section: section[1]):
+        for name, start, end in sorted(sections(library), key=lambda section: section[1]):
             if name in _DENSE_SECTIONS + _SPARSE_SECTIONS and end > start:
                 if start < read_to:
                     raise DamagedLibraryError("its section table is corrupt")
@@ -102,17 +102,17 @@ def _read(library: BinaryIO, offset: int, size: int) -> bytes:
     return library.read(size)
 
 
-def _sections(library: BinaryIO) -> list[tuple[bytes, int, int]]:
+def sections(library: BinaryIO) -> list[tuple[bytes, int, int]]:
     """Return each section's name, start and end."""
     header = _read(library, 0, 64)
     if header.startswith(b"\x7fELF"):
-        sections = list(_elf_sections(library, header))
+        found = list(_elf_sections(library, header))
     elif header.startswith(b"MZ"):
-        sections = list(_pe_sections(library, header))
+        found = list(_pe_sections(library, header))
     else:
         raise DamagedLibraryError("it is not a shared library")
-    _read(library, max((end for _, _, end in sections), default=0), 0)
-    return sections
+    _read(library, max((end for _, _, end in found), default=0), 0)
+    return found
 
 
 def _elf_sections(library: BinaryIO, header: bytes) -> Iterator[tuple[bytes, int, int]]:

@@ -62,14 +62,14 @@ def _library_paths(
     roots = {site, *([Path(facts["torch_folder"]).parent] if "torch_folder" in facts else [])}
     paths: dict[str, list[Path]] = {part: [] for part in CORE}
     for root in sorted(roots):
-        for package, path in _walk(root):
+        for package, path in shared_libraries(root):
             part = next((part for part, pattern in CORE.items() if pattern.match(path.name)), None)
             if package not in _RUNTIME_FOLDERS:
                 paths.setdefault(package, []).append(path)
             elif part:
                 paths[part].append(path)
     for package, folder in _editable_projects(site):
-        paths.setdefault(package, []).extend(path for _, path in _walk(folder))
+        paths.setdefault(package, []).extend(path for _, path in shared_libraries(folder))
     for part, pattern in CORE.items():
         paths[part] += [path for path in missing if pattern.match(path.name)]
     # What was really loaded outranks what is installed: it may be conda's, or the system's.
@@ -99,7 +99,7 @@ def _siblings(library: Path, pattern: re.Pattern[str]) -> Iterator[Path]:
             yield path.resolve()
 
 
-def _walk(root: Path) -> Iterator[tuple[str, Path]]:
+def shared_libraries(root: Path) -> Iterator[tuple[str, Path]]:
     """Yield each shared library, with the top-level package that it is in."""
     for folder, subfolders, files in os.walk(root):
         if "pyvenv.cfg" in files or "conda-meta" in subfolders:

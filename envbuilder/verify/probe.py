@@ -45,7 +45,7 @@ PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
 OPEN, PRODUCT, CONVOLUTION, INSPECTION = "open", "product", "float32", "inspection"
 GPU_ONLY = ("float16", "bfloat16", "compilation", "copy")
 # Many programs never use these, so an error in one is a warning. Wrong values still fail.
-OPTIONAL = (*GPU_ONLY, "LSTM", "FFT", "DataLoader")
+OPTIONAL = (*GPU_ONLY, "LSTM", "FFT", "DataLoader", "load")
 # The largest error allowed on a GPU, relative to the largest value. A Winograd convolution with
 # TF32 or float16 products errs by up to 0.015; a wrong kernel is off by about 1.
 TOLERANCE = {"float32": 0.05, "float16": 0.1, "bfloat16": 0.2}
@@ -176,7 +176,7 @@ def attempt(check_id: str, device: str, run: Callable[[], str]) -> dict[str, Any
             return dict(result, status=SKIPPED, detail=busy, problem="busy")
     if len(detail) > 1000:  # A compiler quotes the whole source, and gives the cause last.
         detail = f"{detail[:300]}\n...\n{detail[-700:]}"
-    status = SKIPPED if problem == "error" and check_id in OPTIONAL else FAILED
+    status = SKIPPED if problem == "error" and check_id.split()[0] in OPTIONAL else FAILED
     return dict(result, status=status, detail=detail, problem=problem)
 
 
@@ -302,6 +302,7 @@ def is_raise(frame: Any) -> bool:
 # Second part: the other checks.
 
 IMPORT, CUDNN, COPY, SMOKE = "import", "cudnn", "copy", "smoke"
+LOAD = "load"  # The package's name follows.
 START, BETWEEN = "start", "between"  # Where a process can die outside any check.
 NAMES = {
     START: "start Python",
@@ -454,6 +455,28 @@ def import_modules(names: list[str]) -> str:
     return ", ".join(names)
 
 
+def load_compiled(package: str, libraries: list[str]) -> str:
+    """Import a package, and load the first of its libraries unless it has loaded one itself.
+
+    Loading them all could abort: those for the CPU and for CUDA often define the same operators.
+    """
+    paths = [Path(sysconfig.get_path("platlib"), library).resolve() for library in libraries]
+    try:
+        importlib.import_module(package)
+        modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
+        files = [*(str(module.get("__file__")) for module in modules), *torch.ops.loaded_libraries]
+        loaded = {Path(file).resolve() for file in files if not file.endswith(".py")}
+        used = [path for path in paths if path in loaded]
+        if not used:
+            torch.ops.load_library(str(paths[0]))
+    except (ImportError, OSError) as error:
+        cause = error.__cause__ or error  # torch hides the loader's words behind its own.
+        if "libcuda.so" in str(cause):
+            raise NotApplicableError("it needs a GPU's driver") from error
+        raise CheckError(f"{type(cause).__name__}: {cause}") from error
+    return (used or paths)[0].name
+
+
 def import_from(checkout: str) -> None:
     """Put a checkout on the path, and from now on write bytecode only inside the environment."""
     sys.path.insert(0, checkout)
@@ -577,6 +600,11 @@ class Worker:
             self.start_again(device="cpu")
         if options.module:
             self.check("extensions", "cpu", partial(import_modules, options.module))
+        packages: dict[str, list[str]] = {}
+        for library in options.library:
+            packages.setdefault(Path(library).parts[0].partition(".")[0], []).append(library)
+        for package, libraries in packages.items():
+            self.check(f"{LOAD} {package}", "cpu", partial(load_compiled, package, libraries))
         if options.smoke:
             if options.source:
                 import_from(options.source)
@@ -646,7 +674,7 @@ def cause_of_death(child: Any, log: IO[bytes]) -> str:
 
 
 def name_of(check_id: str, options: argparse.Namespace) -> str:
-    return str(options.smoke_name) if check_id == SMOKE else NAMES[check_id]
+    return str(options.smoke_name) if check_id == SMOKE else NAMES.get(check_id, check_id)
 
 
 def run_worker(
@@ -753,6 +781,7 @@ def main() -> int:
     add("--ignore", action="append", default=[], help="a GPU to leave out: cuda:1, or gfx1036")
     add("--time-limit", type=float, default=300, help="seconds for each check")
     add("--module", action="append", default=[], help="a module that must import after torch")
+    add("--library", action="append", default=[], help="one in site-packages that links to torch")
     add("--smoke", help="a script to run last, with the globals `device` and `source`")
     add("--smoke-name", default="smoke test")
     add("--source", help="a checkout for the script to import from")

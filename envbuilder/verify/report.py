@@ -169,6 +169,11 @@ class Report:
                 "There is a GPU, and torch cannot use it. `envbuild detect` shows the driver, and "
                 "`envbuild plan` the build that fits it."
             )
+        if first.says("other-torch"):
+            return (
+                "That package was compiled for another torch. Name its release for this one with "
+                "--with, or have it compiled with --extension."
+            )
         if first.device.startswith(("sm_", "gfx")):
             return "`envbuild plan` with the same machine flags names a build that runs there."
         return "The first failed check above is the place to start."

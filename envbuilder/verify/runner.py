@@ -10,6 +10,7 @@ from envbuilder.project.model import Smoke
 from envbuilder.util import process
 from envbuilder.util.containment import Root
 from envbuilder.util.progress import Progress
+from envbuilder.verify.compiled import linked_to_torch
 from envbuilder.verify.report import Check, Report
 
 PROBE = Path(__file__).with_name("probe.py")
@@ -42,6 +43,8 @@ def run_probe(
     options += [f"--module={module}" for module in job.modules]
     options += [f"--ignore={gfx}" for gfx in ignored]
     folder = job.python.parent
+    prefix = folder.parent if folder.name in ("bin", "Scripts") else folder
+    options += [f"--library={library}" for library in linked_to_torch(prefix)]
     path = [folder, *([folder / "Library" / "bin"] if sys.platform == "win32" else [])]
     variables = {
         "PATH": os.pathsep.join([*map(str, path), os.environ.get("PATH", "")]),

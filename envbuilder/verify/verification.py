@@ -8,6 +8,7 @@ from envbuilder.catalog.catalog import Catalog
 from envbuilder.machine.model import Access, Gpu, Machine
 from envbuilder.machine.visibility import amd_order
 from envbuilder.util.progress import Progress
+from envbuilder.verify.compiled import with_mismatch_failed
 from envbuilder.verify.inspection import (
     has_limit,
     inspect,
@@ -17,7 +18,7 @@ from envbuilder.verify.inspection import (
     shows_limit,
 )
 from envbuilder.verify.integrity import check_integrity
-from envbuilder.verify.probe import CONVOLUTION, OPEN, PRODUCT
+from envbuilder.verify.probe import CONVOLUTION, LOAD, OPEN, PRODUCT
 from envbuilder.verify.report import DRIVER, Check, Report, verdict_on
 from envbuilder.verify.runner import ProbeJob, run_probe
 
@@ -54,6 +55,7 @@ def run_verification(
             report = _run_on_gpus(job, here, local, catalog, progress)
         else:
             report = run_probe(job, "cpu", 0, progress)
+        report = replace(report, checks=tuple(map(with_mismatch_failed, report.checks)))
         ran_on = present if runnable and not report.found_no_free_gpu else []
         elsewhere = [pair for pair in wanted if pair not in ran_on]
         inspected = inspect(report.facts, elsewhere, here.platform, catalog)
@@ -113,6 +115,8 @@ def _warning_notes(report: Report) -> Iterator[str]:
     for check in report.warnings:
         if check.problem == "busy":
             yield f"{check.device} was skipped: {check.detail}."
+        elif check.id.startswith(f"{LOAD} "):
+            yield f"{check.id.split()[1]} does not load: {check.detail.splitlines()[0]}"
         else:
             yield f"{check.name} does not work on {check.device}, and nor will code that needs it."
     if report.found_no_free_gpu:
