@@ -461,6 +461,7 @@ def load_compiled(package: str, libraries: list[str]) -> str:
     Loading them all could abort: those for the CPU and for CUDA often define the same operators.
     """
     paths = [Path(sysconfig.get_path("platlib"), library).resolve() for library in libraries]
+    is_one_choice = False
     try:
         importlib.import_module(package)
         modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
@@ -468,11 +469,14 @@ def load_compiled(package: str, libraries: list[str]) -> str:
         loaded = {Path(file).resolve() for file in files if not file.endswith(".py")}
         used = [path for path in paths if path in loaded]
         if not used:
+            is_one_choice = len(paths) > 1  # Such as one for each release of FFmpeg.
             torch.ops.load_library(str(paths[0]))
     except (ImportError, OSError) as error:
         cause = error.__cause__ or error  # torch hides the loader's words behind its own.
         if "libcuda.so" in str(cause):
             raise NotApplicableError("it needs a GPU's driver") from error
+        if is_one_choice and "cannot open shared object" in str(cause):
+            raise NotApplicableError("it chooses among its libraries when it is used") from error
         raise CheckError(f"{type(cause).__name__}: {cause}") from error
     return (used or paths)[0].name
 

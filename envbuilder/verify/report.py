@@ -171,8 +171,8 @@ class Report:
             )
         if first.says("other-torch"):
             return (
-                "That package was compiled for another torch. Name its release for this one with "
-                "--with, or have it compiled with --extension."
+                "Code that was compiled for another torch cannot load. Name the release for this "
+                "one with --with, or have it compiled with --extension."
             )
         if first.device.startswith(("sm_", "gfx")):
             return "`envbuild plan` with the same machine flags names a build that runs there."

@@ -96,9 +96,15 @@ def test_other_errors_warn_and_an_absent_driver_does_not(site, tmp_path):
         link(tmp_path / "gone" / name, "int x;")
     add(site, "kernels/_C.so", OF_THIS_TORCH, tmp_path / "gone/libcuda.so.0")
     add(site, "video/_C.so", OF_THIS_TORCH, tmp_path / "gone/libavutil.so.0")
+    for release in ("4", "5"):
+        add(site, f"optional/ffmpeg{release}.so", OF_THIS_TORCH, tmp_path / "gone/libavutil.so.0")
 
     checks = loads(site)
 
+    assert (checks["load optional"].status, checks["load optional"].is_warning) == (
+        "skipped",
+        False,
+    )
     assert (checks["load kernels"].status, checks["load kernels"].is_warning) == ("skipped", False)
     assert checks["load video"].is_warning
     assert "libavutil.so.0" in checks["load video"].detail
