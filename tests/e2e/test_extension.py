@@ -20,7 +20,7 @@ WITHOUT_SYSTEM_TOOLKITS = (
 
 @pytest.fixture(scope="module")
 def create(real_settings, tmp_path_factory):
-    """Create a project's environment for a T4. Each torch has one project, under `research`."""
+    """Create an environment under `research`, for an A100, which is no nvcc's default target."""
     folder = tmp_path_factory.mktemp("research")
     path = [entry for entry in os.get_exec_path() if not Path(entry, "nvcc").exists()]
     env = {**real_settings, **simulated_driver(folder / "driver", gpus=())}
@@ -31,13 +31,13 @@ def create(real_settings, tmp_path_factory):
         if not project.exists():
             shutil.copytree(Path(__file__).with_name("extension"), project / "doubler")
             (project / "requirements.txt").write_text(f"torch=={torch}\n./doubler\n")
-        flags = ("--gpu=t4", "--python=3.11", "--json", "--verbose", *flags)
+        flags = ("--gpu=a100", "--python=3.11", "--json", "--verbose", *flags)
         program = (sys.executable, "-c", WITHOUT_SYSTEM_TOOLKITS)
         result = envbuild("create", project, *flags, program=program, env=env, cwd=project)
         assert result.code == 0, result.said
         details = {check["name"]: check["detail"] for check in result.json["checks"]}
         assert details["import extensions"] == "doubler"
-        assert details["doubler code"].startswith("sm_75 code in doubler")
+        assert details["doubler code"].startswith("sm_80 code in doubler")
         left = sorted(file.name for file in (project / "doubler").iterdir())
         assert left == ["doubler.cu", "include", "setup.py"]
         return result
