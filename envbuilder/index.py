@@ -142,6 +142,12 @@ class Index:
         with self._get(file.url, stream=True, byte_range="0-0"):
             pass
 
+    @abandonable
+    def exists(self, url: str) -> bool:
+        """Return whether the server has the file. A storage bucket answers 403 if it has not."""
+        with self._get(url, stream=True, byte_range="0-0", allowed=(403, 404)) as response:
+            return response.ok
+
     @contextmanager
     def open_wheel(self, file: File) -> Iterator[zipfile.ZipFile]:
         """Open the wheel as an archive. Only the members that are read are downloaded."""
@@ -240,7 +246,7 @@ class Index:
             link = link._replace(netloc=index.netloc)
         return File(
             name=package.filename,
-            url=link.geturl(),
+            url=link.geturl().replace("${", "%24%7B"),  # Or an installer would fill it in.
             version=version,
             tags=tags,
             sha256=package.digests.get("sha256"),

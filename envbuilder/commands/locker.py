@@ -14,6 +14,7 @@ from envbuilder.project.adapt import for_build
 from envbuilder.resolve.extensions import lock_extensions
 from envbuilder.resolve.routing import RoutingResolver, with_routed_extensions
 from envbuilder.resolve.source_builds import FixingResolver
+from envbuilder.resolve.wheels import MirroringResolver, with_earlier_wheels, with_late_wheels
 from envbuilder.tools.protocols import Resolver
 from envbuilder.tools.toolbox import Toolbox
 
@@ -45,6 +46,7 @@ class Locker:
         # envbuild 0.1.0 left a lock's extensions as the project wrote them.
         rest = replace(plan, extensions=tuple(d for d in plan.extensions if d.name not in locked))
         with self._session.consent.hiding():
+            rest = with_late_wheels(rest, self.tools.settings, self.tools.progress)
             rest = with_routed_extensions(rest, self.tools.settings)
             more = lock_extensions(rest, self.tools.settings, preferences.extensions)
         return plan, with_plan(replace(lock, extensions=lock.extensions + more), plan)
@@ -56,6 +58,8 @@ class Locker:
         project = session.dated(session.inputs, overrides.as_of).project
         digest = inputs_digest(project)
         fixes = self.tools.build_fixes()
+        plan = with_earlier_wheels(plan, preferences.files)
+        resolver = MirroringResolver(resolver, self.tools.settings.publisher_mirror)
         resolver = RoutingResolver(resolver, self.tools.settings, preferences.pins)
         resolver = FixingResolver(resolver, fixes)
         with session.consent.hiding():
@@ -63,7 +67,8 @@ class Locker:
                 plan, resolver, preferences
             )
         if overrides.relax:
-            lock = replace(lock, relaxed=relaxed_pins(for_build(project, plan.build), lock))
+            asked = for_build(project, plan.build, plan.python)
+            lock = replace(lock, relaxed=relaxed_pins(asked, lock))
         built = {pin.name for pin in lock.pins if pin.url or not pin.has_wheel}
         needs = {name: needs for name, needs in fixes.needs.items() if name in built}
         return plan, replace(lock, inputs=digest, build_needs=needs)

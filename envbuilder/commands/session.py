@@ -110,6 +110,7 @@ def prepare(
         as_of=parse_as_of(settings.as_of, source.folder),
         force=request.force,
         relax=request.relax,
+        wheel_index=settings.wheel_index,
     )
     described = context.machines(Description.of(request)) if machines else ()
     inputs = PlanInputs(

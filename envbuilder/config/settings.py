@@ -20,7 +20,7 @@ from envbuilder.util.schema import SYSTEM_TEXT
 
 PYPI = "pypi"
 
-_ADDRESS_KEYS = ("torch-index", "index-url", "conda-channel")
+_ADDRESS_KEYS = ("torch-index", "index-url", "conda-channel", "wheel-index", "publisher-mirror")
 _PROJECT_KEYS = (*_ADDRESS_KEYS, "torch", "variant", "python", "backend", "installer", "as-of")
 # Someone else's repository has no say in where envbuild writes.
 _PERSONAL_KEYS = ("cache-dir", "data-dir", "offline")
@@ -48,6 +48,10 @@ class Settings:
     """A URL or `pypi` that the user named; None for the default index."""
     index_url: str | None = None
     conda_channel: str = "conda-forge"
+    wheel_index: str | None = None
+    """A third party's wheels of extensions: its name, or a URL that may hold `{variant}`."""
+    publisher_mirror: str | None = None
+    """Serves each publisher's `https://HOST/PATH` as `HOST/PATH` below this URL."""
     offline: bool = False
     cert: str | None = None
     proxy: str | None = None
@@ -128,6 +132,8 @@ def load_settings(
         torch_index=torch_index and _torch_index(torch_index),
         index_url=_url("index-url", values["index-url"]) if "index-url" in values else None,
         conda_channel=channel if is_channel_name else _url("conda-channel", channel),
+        wheel_index=_wheel_index(values.get("wheel-index")),
+        publisher_mirror=_wheel_url("publisher-mirror", values.get("publisher-mirror")),
         offline=_switch("offline", values.get("offline", "no")),
         cert=values.get("cert"),
         proxy=values.get("proxy"),
@@ -238,16 +244,37 @@ def _torch_index(text: str) -> str:
     return re.sub(r"/whl(/(cpu|xpu|cu\d+|rocm[\d.]+))?$", "", _url("torch-index", text))
 
 
+def _wheel_index(text: str | None) -> str | None:
+    is_name = text and re.fullmatch(r"\w[\w-]*", text)
+    return text.lower() if text and is_name else _wheel_url("wheel-index", text)
+
+
+def _wheel_url(key: str, text: str | None) -> str | None:
+    """Check an address that ends up in requirements, where installers fill in variables."""
+    if text is None:
+        return None
+    if re.search(r"\$\{|[?#]", text):
+        raise InputError(
+            f"{key} cannot hold a variable, a query or a fragment.",
+            f"Give a plain URL. One with credentials can go in {_variable(key)}.",
+        )
+    return _url(key, text)
+
+
 def _url(key: str, text: str) -> str:
     try:
         parts = urlsplit(text)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        valid = valid or (parts.scheme == "file" and key != "torch-index")
+        valid = valid or (parts.scheme == "file" and key in ("index-url", "conda-channel"))
     except ValueError:
         valid = False
     if not valid or any(character.isspace() for character in text):
         shown = text.rpartition("@")[2]  # What stands before an @ may be a password.
-        others = {"torch-index": f", or {PYPI}", "conda-channel": ", or a channel's name"}
+        others = {
+            "torch-index": f", or {PYPI}",
+            "conda-channel": ", or a channel's name",
+            "wheel-index": ", or a third party's name",
+        }
         also = others.get(key, "")
         raise InputError(f"{key} cannot be {shown!r}.", f"Give an http or https URL{also}.")
     return text.rstrip("/")

@@ -1,13 +1,14 @@
 """What an image cannot carry. It is refused or named, and never left out in silence."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from urllib.parse import urlsplit
 
 from envbuilder.image.drivers import driver_need, served_ids
 from envbuilder.image.model import ImageOptions
 from envbuilder.lockfile.model import Lock
 from envbuilder.plan.model import Plan, PlanInputs
+from envbuilder.project.model import Dependency
 from envbuilder.util.errors import InputError, NoFitError
 from envbuilder.util.files import local_path
 from envbuilder.util.redaction import redact
@@ -33,8 +34,13 @@ def check_inputs(inputs: PlanInputs) -> None:
 
 
 def check_plan(plan: Plan) -> None:
-    if plan.extensions:
-        names = " and ".join(dependency.name for dependency in plan.extensions)
+    """Refuse the extensions that have a source of their own. The others may yet have wheels."""
+    _refuse_compiling([dependency for dependency in plan.extensions if dependency.requirement.url])
+
+
+def _refuse_compiling(extensions: Sequence[Dependency]) -> None:
+    if extensions:
+        names = " and ".join(dependency.name for dependency in extensions)
         raise InputError(
             f"An image has no CUDA toolkit to compile {names} against torch.",
             "Build a wheel for this torch and require it by its URL, or run `envbuild create` on "
@@ -43,7 +49,7 @@ def check_plan(plan: Plan) -> None:
 
 
 def check_lock(plan: Plan, lock: Lock) -> None:
-    check_plan(plan)  # Resolving may have found more extensions.
+    _refuse_compiling(plan.extensions)
     if lock.build_needs:
         name, needs = next(iter(lock.build_needs.items()))
         raise InputError(

@@ -7,14 +7,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from envbuilder.config.settings import Settings
 from envbuilder.install.bytecode import Bytecode
 from envbuilder.install.cache_integrity import damage_check
 from envbuilder.install.extensions import ExtensionBuilder
 from envbuilder.install.installed import Distribution, read_distributions
 from envbuilder.install.permissions import apply_umask
+from envbuilder.lockfile.locations import with_login
 from envbuilder.lockfile.lock_files import PROJECT, SOURCES, TORCH, requirement_files
 from envbuilder.lockfile.model import BuildNeeds, Extension, Lock, Pin
 from envbuilder.machine.model import Gpu
+from envbuilder.project.publishers import mirrored
 from envbuilder.resolve.locking import leaving_sources_clean
 from envbuilder.tools.build_fixes import BuildFixes
 from envbuilder.tools.protocols import BuildError, InstallOptions
@@ -36,6 +39,7 @@ def install_packages(
 
     Return what the builds need: what the lock says, and what has come to light.
     """
+    lock = _as_fetched(lock, tools.settings)
     urls = [pin.url for pin in (*lock.pins, *lock.extension_pins)]
     fixes = tools.build_fixes(lock.build_needs)
     with leaving_sources_clean(urls):
@@ -48,6 +52,22 @@ def install_packages(
             _add_dependencies(requirements, lock, python, prefix, tools, fixes)
     apply_umask(prefix)
     return fixes.needs
+
+
+def _as_fetched(lock: Lock, settings: Settings) -> Lock:
+    """Return the lock with what it never names: the publishers' mirror, and a login."""
+
+    def fetched(url: str) -> str:
+        return with_login(mirrored(url, settings.publisher_mirror), [settings.wheel_index or ""])
+
+    return replace(
+        lock,
+        project=tuple(replace(pin, url=fetched(pin.url)) for pin in lock.project),
+        extensions=tuple(
+            replace(e, pin=replace(e.pin, url=fetched(e.pin.url))) for e in lock.extensions
+        ),
+        links=tuple(replace(link, url=fetched(link.url)) for link in lock.links),
+    )
 
 
 def _install_fixing_builds(lock: Lock, python: Path, tools: Toolbox, fixes: BuildFixes) -> None:

@@ -20,7 +20,9 @@ from envbuilder.lockfile.targets import target_name
 from envbuilder.plan.model import Backend, Plan
 from envbuilder.project.disclosures import host_of
 from envbuilder.project.model import Dependency, Link, Origin, Project, open_links
+from envbuilder.project.publishers import is_from_own_publisher, publisher_of_page
 from envbuilder.project.requirement import archive_release, guessed_name
+from envbuilder.project.tables import names
 from envbuilder.util.errors import InputError
 from envbuilder.util.files import read_text
 from envbuilder.util.redaction import redact, reveal
@@ -46,10 +48,17 @@ def with_plan(lock: Lock, plan: Plan) -> Lock:
         targets=(target_name(plan.inputs.stored_name),),
         overrides={override.name: override.line for override in plan.project.overrides},
         excluded=plan.project.excluded,
-        links=plan.project.links,
+        links=tuple(link for link in plan.project.links if _is_needed(link, lock)),
         torch_index=plan.torch_index,
         folder=plan.project.folder,
     )
+
+
+def _is_needed(link: Link, lock: Lock) -> bool:
+    """Tell whether an installer needs the link. A publisher's page may not even exist."""
+    publisher = publisher_of_page(link)
+    pins = (*lock.pins, *lock.extension_pins)
+    return not publisher or any(pin.name in publisher.packages and not pin.url for pin in pins)
 
 
 def requirement_files(lock: Lock) -> dict[str, str]:
@@ -201,7 +210,7 @@ def _other_hosts(lock: Lock, project: Project) -> Iterator[str]:
     ]
     named = {"", *map(host_of, urls), *(host_of(link.url) for link in project.links)}
     for pin in (*lock.pins, *lock.extension_pins):
-        if host_of(pin.url) not in named:
+        if host_of(pin.url) not in named and not is_from_own_publisher(pin.name, pin.url):
             host = host_of(redact(pin.url))
             yield f"The lock takes {pin.name} from {host}, which the project's files do not name."
 
@@ -282,11 +291,15 @@ def _pin(line: str, project: Project) -> Pin:
 
 
 def _from_its_index(pin: Pin, project: Project) -> Pin:
-    """Give a routed package's file back its name, its version and its index's credentials."""
-    indexes = [link.url for link in project.links if link.packages or link.priority != "first"]
+    """Give a routed package's or an extension's file back its name, version and credentials."""
     release = archive_release(pin.url)
-    if not (indexes and release):
+    if not release:
         return pin
+    is_routed = any(link.packages or link.priority != "first" for link in project.links)
+    is_extension = any(d.extension and d.name == release[0] for d in project.dependencies)
+    if not (is_routed or is_extension or release[0] in names("packages", "extensions")):
+        return pin
+    indexes = [link.url for link in project.links]
     return replace(
         pin, name=pin.name or release[0], version=release[1], url=with_login(pin.url, indexes)
     )

@@ -24,7 +24,8 @@ from envbuilder.util.schema import VariableName, matching
 
 FORMAT = 1
 NAME = "manifest.json"
-FILES = ("torch.txt", "project.txt", "sources.txt", "extensions.txt", "conda-lock.yml")
+EXTENSIONS = "extensions.txt"
+FILES = ("torch.txt", "project.txt", "sources.txt", EXTENSIONS, "conda-lock.yml")
 """Those that a lock may have beside its manifest."""
 _REMEDY = "Restore it from version control, or remove the folder and run `envbuild lock`."
 

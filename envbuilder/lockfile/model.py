@@ -265,6 +265,8 @@ class Preferences:
     conda: CondaLock | None = None
     moving: frozenset[str] = frozenset()
     extensions: tuple[Extension, ...] = ()
+    files: tuple[Pin, ...] = ()
+    """The pins that have a URL."""
 
     @classmethod
     def of(cls, lock: Lock, moving: frozenset[str]) -> "Preferences":
@@ -274,5 +276,6 @@ class Preferences:
                 pin = replace(pin, version=pin.version.partition("+")[0])
             if pin.name not in moving and not pin.path:
                 kept.append(pin)
+        files = tuple(pin for pin in kept if pin.url)
         extensions = tuple(e for e in lock.extensions if e.pin.name not in moving)
-        return cls(tuple(pin.line() for pin in kept), lock.conda, moving, extensions)
+        return cls(tuple(pin.line() for pin in kept), lock.conda, moving, extensions, files)

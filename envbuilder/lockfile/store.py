@@ -1,18 +1,21 @@
 """Finding lock folders, and telling whether one may be used. None of it needs an index."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from envbuilder.catalog.model import numbers
-from envbuilder.lockfile.manifest import NAME, Manifest, read_manifest
+from envbuilder.lockfile.manifest import EXTENSIONS, NAME, Manifest, read_manifest
 from envbuilder.lockfile.relaxed import as_locked
 from envbuilder.plan.model import Plan, PlanInputs
 from envbuilder.plan.planner import plan_for
 from envbuilder.plan.ranking import rank
 from envbuilder.project.model import Project
+from envbuilder.util.files import read_text
 from envbuilder.util.transaction import Transaction
 
 
@@ -78,7 +81,14 @@ def plan_with(inputs: PlanInputs, stored: StoredLock) -> Plan | str:
         reasons = (r.reason for r in ranking.rejections if r.build == build)
         return next(reasons, "it is a CPU build, and the machine has a GPU")
     ranking = replace(ranking, candidates=(candidate,))
-    return plan_for(fixed, ranking, candidate, manifest.python, stored.folder)
+    return plan_for(fixed, ranking, candidate, manifest.python, stored.folder, _compiled(stored))
+
+
+def _compiled(stored: StoredLock) -> set[str]:
+    """Return the names that the lock's list of extensions begins its lines with."""
+    file = stored.folder / EXTENSIONS
+    text = read_text(file) if file.is_file() else ""
+    return set(map(canonicalize_name, re.findall(r"(?m)^\w[\w.-]*", text)))
 
 
 def unwanted(inputs: PlanInputs, manifest: Manifest) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import bisect
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 from packaging.specifiers import SpecifierSet
@@ -167,8 +167,13 @@ class ProjectConstraints:
         newest = max(established, key=numbers)
         return min(newest, policy.default_python, key=numbers)
 
-    def order_pythons(self, build: Build, pythons: list[str]) -> tuple[str, ...]:
-        """Sort the Pythons with wheels for everything first, then the nearest to the preferred."""
+    def order_pythons(
+        self, build: Build, pythons: list[str], lacking: Callable[[str], int]
+    ) -> tuple[str, ...]:
+        """Sort the Pythons with wheels for everything first, then the nearest to the preferred.
+
+        `lacking` counts the extensions that have no wheel for a Python.
+        """
         stated, preferred = self._inputs.project.python, numbers(self.preferred_python)[1]
         loose = self._inputs.loose_python
         wanted = [minor for minor in range(30) if loose and admits(stated, f"3.{minor}")]
@@ -178,6 +183,7 @@ class ProjectConstraints:
             return (
                 min((abs(minor - other) for other in wanted), default=0),
                 len(self.lacking_wheels(python)) + len(self.lacking_companions(build, python)),
+                lacking(python),
                 abs(minor - preferred),
                 minor,
             )

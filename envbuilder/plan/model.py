@@ -1,11 +1,11 @@
 """The planner's inputs, and the plan."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -16,6 +16,9 @@ from envbuilder.config.settings import PYPI
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.project.model import Change, Dependency, Project
 from envbuilder.util.errors import NoFitError
+
+if TYPE_CHECKING:
+    from envbuilder.index import File
 
 Backend = Literal["venv", "conda"]
 
@@ -41,6 +44,38 @@ class Overrides:
     as_of: date | None = None
     force: bool = False
     relax: bool = False
+    wheel_index: str | None = None
+
+
+@dataclass(frozen=True)
+class WheelSource:
+    """A place where an extension may have a wheel."""
+
+    kind: Literal["main", "index", "find-links", "file"]
+    url: str
+    title: str
+    expected: bool = False
+    """It has not been asked, and should have one."""
+    is_own: bool = False
+    """It is one of the project's indexes, and not a publisher's."""
+    is_named: bool = False
+    """The project names the publisher's page for this torch."""
+    files: "tuple[File, ...]" = ()
+    """The wheels that it was seen to have, best first."""
+
+
+@dataclass(frozen=True)
+class SeenWheels:
+    """What asking for extensions' wheels has shown. It takes the place of what the data expects."""
+
+    files: "Mapping[tuple[str, str], Mapping[str, list[File]]]" = field(default_factory=dict)
+    """For a package and a source's URL, the files that each Python could install."""
+    pages: Mapping[str, bool] = field(default_factory=dict)
+    """Whether each publisher's page among the project's links exists."""
+    unreachable: Mapping[str, str] = field(default_factory=dict)
+    """Hosts, each with its warning."""
+    misses: tuple[tuple[str, str], ...] = ()
+    """A package and a source's title, for each expected wheel that was not there."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +89,7 @@ class PlanInputs:
     loose_python: bool = False
     preferred: tuple[Build, str] | None = None
     """An earlier lock's build and Python, which go before the best ones for as long as they fit."""
+    seen: SeenWheels = field(default_factory=SeenWheels)
 
     @property
     def platform(self) -> str:
@@ -130,6 +166,8 @@ class Rejection:
 class Ranking:
     candidates: tuple[Candidate, ...]
     rejections: tuple[Rejection, ...]
+    best_without_wheels: Candidate | None = None
+    """The one that would come first if extensions' wheels had no say."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +181,7 @@ class Plan:
     requirements: tuple[Dependency, ...]
     """What applies on the target, the torch family included."""
     extensions: tuple[Dependency, ...]
+    """What is compiled against torch. One that has a wheel is among the requirements."""
     constraints: tuple[Requirement, ...]
     """The project's own, the releases paired with this torch, and the caps that apply."""
     later_caps: tuple[Cap, ...]
@@ -153,6 +192,8 @@ class Plan:
     warnings: tuple[str, ...]
     lock: Path | None = None
     """The stored lock that supplies the versions, if one does."""
+    wheels: Mapping[str, WheelSource] = field(default_factory=dict)
+    """The extensions that need no compile, unless a stored lock supplies them."""
 
     @property
     def build(self) -> Build:

@@ -1,5 +1,6 @@
 """Making a plan from a project, machines and overrides."""
 
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from envbuilder.catalog.model import PLATFORMS, Build, Cap
 from envbuilder.machine.model import Access
 from envbuilder.plan import alternatives, reasons, rules
 from envbuilder.plan.constraints import ProjectConstraints, admits, applies
-from envbuilder.plan.model import Candidate, Plan, PlanInputs, Ranking, RefusedError
+from envbuilder.plan.extension_reasons import extension_warnings, why_wheels
+from envbuilder.plan.model import Candidate, Plan, PlanInputs, Ranking, RefusedError, SeenWheels
 from envbuilder.plan.ranking import rank
+from envbuilder.plan.wheels import ExtensionWheels
 from envbuilder.project.adapt import for_build
 from envbuilder.project.model import Change, Dependency, Origin, Project
 from envbuilder.project.requirement import altered
@@ -30,6 +33,21 @@ def make_plan(inputs: PlanInputs) -> Plan:
         ranking = rank(inputs)
     if not ranking.candidates:
         raise alternatives.refusal(inputs, ranking)
+    return _best_plan(inputs, ranking)
+
+
+def replanned(plan: Plan, seen: SeenWheels) -> Plan:
+    """Return the best plan among the same builds, given what is now known of extensions' wheels."""
+    inputs = replace(plan.inputs, seen=seen)
+    ranking, builds = rank(inputs), {candidate.build for candidate in plan.ranking.candidates}
+    candidates = tuple(candidate for candidate in ranking.candidates if candidate.build in builds)
+    new = _best_plan(inputs, replace(ranking, candidates=candidates))
+    own = plan_for(plan.inputs, plan.ranking, plan.candidate, plan.python).warnings
+    added = [warning for warning in plan.warnings if warning not in own]
+    return replace(new, warnings=(*added, *new.warnings))
+
+
+def _best_plan(inputs: PlanInputs, ranking: Ranking) -> Plan:
     if inputs.preferred:
         build, python = inputs.preferred
         for candidate in ranking.candidates:
@@ -47,12 +65,29 @@ def plan_for(
     candidate: Candidate,
     python: str,
     lock: Path | None = None,
+    lock_compiles: Container[str] = (),
 ) -> Plan:
-    """Return the plan for one candidate and one Python. `lock` is a stored lock that fixes both."""
+    """Return the plan for one candidate and one Python.
+
+    `lock` is a stored lock that fixes both, and `lock_compiles` has the names of its extensions.
+    """
     build, catalog = candidate.build, inputs.catalog
     pins = ProjectConstraints(inputs)
-    project = _overrule_pins(for_build(inputs.project, build), pins, build.torch, python)
-    changes = list(project.changes)
+    absent = [url for url, exists in inputs.seen.pages.items() if not exists]
+    project = for_build(inputs.project, build, python, absent)
+    project = _overrule_pins(project, pins, build.torch, python)
+    finder = ExtensionWheels(inputs)
+    if lock:
+        wheels, prebuilt = {}, {name for name in finder.wanted(python) if name not in lock_compiles}
+    else:
+        wheels = finder.find(build, python)
+        prebuilt = set(wheels)
+    spared = {
+        (d.origin, str(d.requirement)) for d in inputs.project.dependencies if d.name in prebuilt
+    }
+    changes = [
+        c for c in project.changes if c.action != "deferred" or (c.origin, c.text) not in spared
+    ]
     wanted = []
     for dependency in project.dependencies:
         if applies(dependency, inputs.platform, python):
@@ -63,16 +98,19 @@ def plan_for(
     limits = [
         altered(d, marker=None) for d in project.constraints if applies(d, inputs.platform, python)
     ]
+    compiled = [d for d in wanted if d.extension and d.name not in prebuilt]
 
     why = [f"The lock {lock.name} fixes torch {build} and Python {python}."] if lock else []
     why += reasons.why_torch(inputs, ranking, candidate, locked=bool(lock))
     why += alternatives.limits(inputs, ranking, build)
     if not lock:
         why.append(reasons.why_python(inputs, pins, candidate, python))
+        why += why_wheels(inputs, python, wheels)
     warnings: list[str] = []
     for machine in inputs.machines:
         warnings += reasons.machine_warnings(inputs, machine)
     warnings += reasons.build_warnings(inputs, candidate)
+    warnings += extension_warnings(inputs, ranking, candidate, python, wanted, compiled)
 
     pairs, named = catalog.pairs_of(build.torch), {d.name for d in wanted}
     warnings += [
@@ -102,8 +140,8 @@ def plan_for(
         candidate=candidate,
         python=python,
         project=project,
-        requirements=tuple(d for d in wanted if not d.extension),
-        extensions=tuple(d for d in wanted if d.extension),
+        requirements=tuple(d for d in wanted if d not in compiled),
+        extensions=tuple(compiled),
         constraints=(*constraints, *(limit.requirement for limit in limits)),
         later_caps=tuple(later_caps),
         changes=tuple(changes),
@@ -111,6 +149,7 @@ def plan_for(
         reasons=tuple(why),
         warnings=tuple(dict.fromkeys(warnings)),
         lock=lock,
+        wheels=wheels,
     )
 
 

@@ -6,6 +6,7 @@ from envbuilder.catalog.model import Build, numbers
 from envbuilder.plan import rules
 from envbuilder.plan.constraints import ProjectConstraints, admits, describe
 from envbuilder.plan.model import Candidate, PlanInputs, Ranking, Rejection
+from envbuilder.plan.wheels import ExtensionWheels
 from envbuilder.project.compatibility import cuda_major
 
 
@@ -18,7 +19,8 @@ def rank(inputs: PlanInputs, *, nearest: bool = False) -> Ranking:
     candidates = [result for result in results if isinstance(result, Candidate)]
     rejections = [result for result in results if isinstance(result, Rejection)]
     rejections.sort(key=lambda r: (r.build.torch, r.build.toolkit), reverse=True)
-    return Ranking(tuple(sorted(candidates, key=ranker.order)), tuple(rejections))
+    newest = min(candidates, key=lambda c: ranker.order(c, wheels=False), default=None)
+    return Ranking(tuple(sorted(candidates, key=ranker.order)), tuple(rejections), newest)
 
 
 def _is_relevant(build: Build, inputs: PlanInputs) -> bool:
@@ -36,6 +38,7 @@ class _Ranker:
     def __init__(self, inputs: PlanInputs, nearest: bool) -> None:
         self._inputs, self._catalog, self._nearest = inputs, inputs.catalog, nearest
         self._pins = ProjectConstraints(inputs)
+        self._wheels = ExtensionWheels(inputs)
         self._other_cuda = cuda_major(inputs.project)
 
     def assess(self, build: Build) -> Candidate | Rejection:
@@ -60,27 +63,35 @@ class _Ranker:
         doubts: list[str] = []
         for _, gpu in inputs.gpus:
             doubts += rules.doubts(build, gpu, self._catalog)
+        pythons = list(
+            self._pins.order_pythons(build, pythons, lambda p: self._wheels.missing(build, p))
+        )
         return Candidate(
             build,
-            self._pins.order_pythons(build, pythons),
+            tuple(sorted(pythons, key=lambda python: len(self._wheels.misfits(build, python)))),
             doubts=tuple(dict.fromkeys(doubts)),
             overruled=objections,
         )
 
-    def order(self, candidate: Candidate) -> tuple[object, ...]:
+    def order(self, candidate: Candidate, *, wheels: bool = True) -> tuple[object, ...]:
         """Return a sort key, smallest best. docs/builds.md lists its parts in the same order."""
         build, inputs = candidate.build, self._inputs
         release = (*build.torch.release, 0, 0)[:3]
         too_new = inputs.overrides.as_of is not None and build.released > inputs.overrides.as_of
         other = self._other_cuda if build.accelerator == "cuda" else None
+        python = candidate.pythons[0]
+        found = self._wheels.find(build, python).values() if wheels else ()
         return (
             len(candidate.overruled),
             not inputs.gpus and build.accelerator != "cpu",
+            wheels and len(self._wheels.misfits(build, python)),
             bool(candidate.doubts),
             self._pins.distance(build.torch) if self._nearest else 0,
             other is not None and build.toolkit[0] != other[0],
-            len(self._pins.lacking_wheels(candidate.pythons[0])),
+            len(self._pins.lacking_wheels(python)),
             too_new,
+            wheels and len(self._wheels.wanted(python)) - len(found),
+            -sum(source.is_named for source in found),
             release if too_new else tuple(-part for part in release),
             any(rules.predates(build, gpu, self._catalog) for _, gpu in inputs.gpus),
             not build.on_pypi,

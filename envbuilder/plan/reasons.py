@@ -6,7 +6,9 @@ from envbuilder.catalog.model import Build, dotted, numbers
 from envbuilder.machine.model import Access, Gpu, Machine
 from envbuilder.plan import rules
 from envbuilder.plan.constraints import ProjectConstraints
+from envbuilder.plan.extension_reasons import why_not_newer
 from envbuilder.plan.model import Candidate, PlanInputs, Ranking, is_graphics_only
+from envbuilder.plan.wheels import ExtensionWheels
 from envbuilder.project.compatibility import cuda_major
 
 _INFERRED = {
@@ -26,6 +28,8 @@ def why_torch(
         yield f"torch {build} is the best of the builds that are left."
     elif candidate.overruled:
         yield f"torch {build} is forced."
+    elif for_wheels := why_not_newer(inputs, ranking, candidate):
+        yield for_wheels
     elif inputs.loose_torch:
         yield f"torch {build.torch} is the nearest to the project's pins that runs."
     elif as_of and build.released > as_of:
@@ -101,6 +105,9 @@ def why_python(
     newest = max(candidate.pythons, key=numbers)
     lacking = pins.lacking_wheels(preferred) + pins.lacking_companions(candidate.build, newest)
     gained = [pin for pin in lacking if pin not in pins.lacking_wheels(python)]
+    wheels = ExtensionWheels(inputs)
+    gained += [wheel.name for wheel in wheels.misfits(candidate.build, preferred)]
+    gained += wheels.find(candidate.build, python)
     needing = " and ".join([f"torch {candidate.build.torch}", *gained[:1]])
     stated = f" within the project's {project.python}" if project.python else ""
     return f"Python {python} is the nearest to {preferred}{stated} with wheels for {needing}."

@@ -33,14 +33,14 @@ class Disclosure:
 def disclosures(project: Project) -> list[Disclosure]:
     """Return what would reach a host that the project chose, in a URL or as a package's name."""
     asked = [link.url for link in project.links if link.kind == "index"]
-    asked += [address.url for address in project.addresses if address.setting == "index-url"]
+    asked += [a.url for a in project.addresses if a.setting in ("index-url", "wheel-index")]
     indexes = tuple(dict.fromkeys(filter(None, map(host_of, asked))))
     dependencies = (*project.dependencies, *project.constraints, *project.indirect)
     found: list[Disclosure] = []
     for link in project.links:
         found += in_url(link.url, link.origin, link.variables)
     for address in project.addresses:
-        if address.setting == "conda-channel":  # Of the three, only this one has them filled in.
+        if address.setting == "conda-channel":  # Only this setting has them filled in.
             found += in_url(address.url, Origin(address.file), conda_variables(address.url))
     for dependency in dependencies:
         if url := dependency.requirement.url:

@@ -58,6 +58,8 @@ def _pin(dependency: Dependency, earlier: Pin | None, plan: Plan, settings: Sett
         return replace(pin, url=str(replace(repository, ref=git.commit_of(repository, settings))))
     if (pin.path and pin.path.is_dir()) or not url.startswith(("http:", "https:", "file:")):
         return pin
+    if url.partition("#")[0].endswith(".whl"):  # Without a hash it goes to the installer as it is.
+        return pin
     if earlier and earlier.url == url and not pin.path:
         return earlier
     file = File(dependency.name, url, Version("0"), frozenset())

@@ -1,6 +1,7 @@
 """What the indexes' own pages say about pinned packages."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -9,6 +10,7 @@ from envbuilder.config.settings import Settings
 from envbuilder.index import File, ForbiddenError, Index
 from envbuilder.lockfile.model import Pin, PinFile, WheelPlatform
 from envbuilder.project.model import Link, open_links
+from envbuilder.project.publishers import mirrored, unmirrored
 from envbuilder.resolve.archives import file_sha256, local_archives, local_file
 from envbuilder.tools.protocols import ConflictError
 from envbuilder.util.errors import InstallError, UnreachableError
@@ -45,10 +47,11 @@ class Listings:
         if path := local_path(link.url):
             listed = list(filter(None, map(local_file, local_archives(path, link.kind))))
         else:
-            with Index(link.url.rstrip("/"), self._settings) as index:
-                listed = (
-                    index.files(name) if link.kind == "index" else index.files_at(link.url, name)
-                )
+            mirror = self._settings.publisher_mirror
+            url = mirrored(link.url, mirror)
+            with Index(url.rstrip("/"), self._settings) as index:
+                listed = index.files(name) if link.kind == "index" else index.files_at(url, name)
+            listed = [replace(file, url=unmirrored(file.url, mirror)) for file in listed]
         if link.kind == "index" and not path:
             return listed
         return [file for file in listed if _project_of(file) == name]
@@ -59,7 +62,8 @@ class Listings:
             sha256 = file_sha256(path)
         else:
             with Index(None, self._settings) as index:
-                sha256 = index.sha256(file)
+                url = mirrored(file.url, self._settings.publisher_mirror)
+                sha256 = index.sha256(replace(file, url=url))
         return PinFile(file.name, file.url, sha256, file.size or 0)
 
     def check_serving(self, conflict: ConflictError) -> None:

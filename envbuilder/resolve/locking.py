@@ -14,6 +14,7 @@ from envbuilder.resolve.resolution import Resolution
 from envbuilder.resolve.search import Search
 from envbuilder.resolve.source_builds import NeedsTorchError, with_extension
 from envbuilder.resolve.specs import wheel_platform
+from envbuilder.resolve.wheels import with_best_wheels
 from envbuilder.tools.protocols import ConflictError, Resolver
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import EnvbuildError, NoFitError
@@ -29,6 +30,7 @@ def resolve_plan(
 ) -> Resolution:
     """Resolve the plan, or the nearest one with which the project's packages do resolve."""
     while True:
+        plan = with_best_wheels(plan, settings, progress)
         try:
             with leaving_sources_clean(plan.urls):
                 return _resolve_or_refuse(plan, resolver, settings, progress)

@@ -46,6 +46,7 @@ class RoutingResolver:
         candidates = {
             name: self._candidates(name, [link], spec) for name, link in _routes(spec).items()
         }
+        candidates |= {name: self._ordered(name, files) for name, files in spec.files.items()}
         spec = _without_absent(spec, [name for name, files in candidates.items() if not files])
         supplemental = [link for link in spec.links if link.priority == "supplemental"]
         queue: deque[_Choice] = deque([{name: 0 for name, files in candidates.items() if files}])
@@ -97,8 +98,11 @@ class RoutingResolver:
             if (link.url, name) not in self._pages:
                 self._pages[link.url, name] = self._listings.files_on(link, name)
             if files := _fitting(self._pages[link.url, name], name, spec):
-                return sorted(files, key=lambda file: file.version != self._preferred.get(name))
+                return self._ordered(name, files)
         return []
+
+    def _ordered(self, name: str, files: Sequence[File]) -> list[File]:
+        return sorted(files, key=lambda file: file.version != self._preferred.get(name))
 
 
 def with_routed_extensions(plan: Plan, settings: Settings) -> Plan:

@@ -16,6 +16,7 @@ from envbuilder.resolve.listings import Listings
 from envbuilder.resolve.pinned import usable_pythons
 from envbuilder.resolve.resolution import PlanResolver, Resolution
 from envbuilder.resolve.torch_index import NotListedError, absent_version
+from envbuilder.resolve.wheels import look_for_wheels, with_best_wheels
 from envbuilder.tools.protocols import ConflictError, Resolver
 from envbuilder.util.progress import Progress
 
@@ -34,7 +35,8 @@ class Search:
         progress: Progress,
         listings: Listings,
     ) -> None:
-        self._plan, self._resolver = plan, resolver
+        self._plan, self._resolver = with_best_wheels(plan, settings, progress), resolver
+        self._inputs = self._plan.inputs
         self._settings, self._progress = settings, progress
         self._conflicts: list[ConflictError] = []
         self._listings, self._waiting = listings, self._pythons()
@@ -83,8 +85,9 @@ class Search:
                 return None
             candidate, pins = steered
             plan = self._plan_for(candidate, python)
+            known = None if any(d.extension for d in plan.project.dependencies) else pins
             try:
-                found = PlanResolver(plan, self._resolver, self._settings).resolve(pins)
+                found = PlanResolver(plan, self._resolver, self._settings).resolve(known)
                 return replace(
                     found, notes=(*self._steering(candidate, candidates[0], pins), *found.notes)
                 )
@@ -188,7 +191,12 @@ class Search:
         plan = self._plan
         if (candidate, python) == (plan.candidate, plan.python):
             return plan
-        return plan_for(plan.inputs, plan.ranking, candidate, python)
+        other = plan_for(self._inputs, plan.ranking, candidate, python)
+        seen = look_for_wheels(other, self._settings, self._progress)
+        if seen == self._inputs.seen:
+            return other
+        self._inputs = replace(self._inputs, seen=seen)
+        return plan_for(self._inputs, plan.ranking, candidate, python)
 
 
 def _alike(one: Candidate, other: Candidate) -> bool:

@@ -29,7 +29,18 @@ def pinned_spec(plan: Plan, family: TorchWheels) -> Spec:
     """Return the spec with torch fixed to the plan's build. `===` admits no other local label."""
     torch = family.constraints or (f"torch==={plan.torch_version}",)
     spec = _spec(plan, (*torch, *map(str, plan.constraints)))
-    return replace(spec, links=spec.links + torch_links(plan.torch_index, plan.build, family.pages))
+    files, exact = {}, []
+    for name, source in plan.wheels.items():
+        if source.kind == "main":  # By version, since a lock does not name the main index.
+            exact.append(f"{name}==={source.files[0].version}")
+        else:
+            files[name] = source.files
+    return replace(
+        spec,
+        constraints=(*spec.constraints, *exact),
+        links=spec.links + torch_links(plan.torch_index, plan.build, family.pages),
+        files=files,
+    )
 
 
 def open_spec(plan: Plan, versions: Iterable[Version]) -> Spec:
@@ -39,7 +50,10 @@ def open_spec(plan: Plan, versions: Iterable[Version]) -> Spec:
     gaps = [f"!={v}" for v in sorted(known - set(allowed)) if allowed[0] < v < allowed[-1]]
     torch = ",".join([f"torch>={allowed[0]}", f"<={allowed[-1]}", *gaps])
     own = {str(dependency.requirement) for dependency in plan.project.constraints}
-    return _spec(plan, (torch, *(line for line in map(str, plan.constraints) if line in own)))
+    # An extension's wheel follows torch, so it has no say.
+    rest = replace(plan, requirements=tuple(d for d in plan.requirements if not d.extension))
+    spec = _spec(rest, (torch, *(line for line in map(str, plan.constraints) if line in own)))
+    return replace(spec, excluded=spec.excluded.union(plan.wheels))
 
 
 def _spec(plan: Plan, constraints: tuple[str, ...]) -> Spec:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from packaging.utils import canonicalize_name
 
@@ -13,6 +13,9 @@ from envbuilder.lockfile.model import BuildNeeds, Pin, WheelPlatform
 from envbuilder.project.model import Link
 from envbuilder.tools.build_failure import BuildFailure
 from envbuilder.util.errors import InstallError
+
+if TYPE_CHECKING:
+    from envbuilder.index import File
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Spec:
     excluded: frozenset[str] = frozenset()
     """The packages to leave out, whoever requires them."""
     build_needs: Mapping[str, BuildNeeds] = field(default_factory=dict)
+    files: "Mapping[str, Sequence[File]]" = field(default_factory=dict)
+    """Packages that must come from one of these files, best first. `RoutingResolver` chooses."""
 
     def alone(self, requirements: Iterable[str]) -> "Spec":
         """Return the spec for just these requirements, with nothing that could change them."""

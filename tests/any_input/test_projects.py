@@ -61,7 +61,7 @@ def test_no_file_gives_a_traceback_or_an_option(write, catalog, name, source):
     def use(text):
         loaded = load_project(locate(str(write(name, text))), Selection(), catalog)
         for backend in ("venv", "conda"):
-            project = for_build(for_backend(loaded, backend), BUILD)
+            project = for_build(for_backend(loaded, backend), BUILD, "3.11")
             cuda_major(project)
             pythons_with_wheels(project)
             written = [str(Requirement(str(d.requirement))) for d in project.dependencies]

@@ -23,7 +23,7 @@ def lock_of(*pins):
     [
         (["--platform=windows-x86_64"], "--instance"),
         (["--backend=conda"], "--backend venv"),
-        (["--with=flash-attn", "--extension=flash-attn"], "Build a wheel"),
+        (["--with=flash-attn @ git+https://example.invalid/flash-attention"], "Build a wheel"),
         (["--root=relative"], "absolute path"),
         (["--root=/"], "absolute path"),
         (["--root=/opt/../etc"], "absolute path"),

@@ -16,44 +16,50 @@ def build(variant, platform=LINUX):
     return Build(Version("2.1.2"), platform, variant, date(2023, 12, 14))
 
 
-def extensions(project):
-    return [dependency.name for dependency in project.dependencies if dependency.extension]
-
-
-def test_page_and_label_follow_the_build_together(load):
-    project = for_build(load(PYG), build("cu121"))
+def test_the_page_follows_the_build_and_the_label_gives_way(load):
+    project = for_build(load(PYG), build("cu121"), "3.11")
     assert [link.url for link in project.links] == [PAGE.format("2.1.0+cu121")]
-    assert lines(project) == ["torch-scatter==2.1.0+pt21cu121", "torch-sparse"]
-    assert extensions(project) == []
-    assert changes(project) == ["requirements.txt:1 rewritten", "requirements.txt:2 rewritten"]
+    assert lines(project) == ["torch-scatter==2.1.0", "torch-sparse"]
+    assert changes(project)[-2:] == ["requirements.txt:1 rewritten", "requirements.txt:2 rewritten"]
 
 
 def test_wheels_for_macos_have_no_label(load):
-    assert lines(for_build(load(PYG), build("cpu", MACOS)))[0] == "torch-scatter==2.1.0"
+    assert lines(for_build(load(PYG), build("cpu", MACOS), "3.11"))[0] == "torch-scatter==2.1.0"
 
 
-def test_with_no_page_for_the_build_they_are_compiled(load):
-    project = for_build(load(PYG), build("rocm5.6"))
+@pytest.mark.parametrize(
+    ("variant", "absent"), [("rocm5.6", []), ("cu121", [PAGE.format("2.1.0+cu121")])]
+)
+def test_with_no_page_for_the_build_the_link_is_dropped(load, variant, absent):
+    project = for_build(load(PYG), build(variant), "3.11", absent)
     assert (project.links, lines(project)[0]) == ((), "torch-scatter==2.1.0")
-    assert extensions(project) == ["torch-scatter", "torch-sparse"]
+    assert "requirements.txt:1 dropped" in changes(project)
 
 
 def test_a_label_alone_brings_its_page(load):
-    (link,) = for_build(load("torch-scatter==2.1.0+pt113cu117"), build("cu118")).links
+    (link,) = for_build(load("torch-scatter==2.1.0+pt113cu117"), build("cu118"), "3.11").links
     assert link.url == "https://data.pyg.org/whl/torch-2.1.0+cu118.html"
 
 
 def test_without_page_or_label_nothing_changes(load):
     project = load("torch-scatter")
-    assert for_build(project, build("cu118")) == project
+    assert for_build(project, build("cu118"), "3.11") == project
     assert for_backend(project, "venv") == project
 
 
-def test_openmmlabs_page(load):
-    page = "https://example.org/mmcv/dist/{}/index.html"
-    project = for_build(load(f"mmcv-full -f {page.format('cu113/torch1.10')}"), build("cu118"))
-    assert [link.url for link in project.links] == [page.format("cu118/torch2.1.0")]
-    assert extensions(project) == []
+@pytest.mark.parametrize(
+    ("named", "moved"),
+    [
+        ("mmcv/dist/cu113/torch1.10/index.html", "mmcv/dist/cu118/torch2.1.0/index.html"),
+        (
+            "pytorch3d/packaging/wheels/py38_cu113_pyt1110/download.html",
+            "pytorch3d/packaging/wheels/py311_cu118_pyt212/download.html",
+        ),
+    ],
+)
+def test_other_publishers_pages(load, named, moved):
+    project = for_build(load(f"-f https://example.org/{named}\nsix"), build("cu118"), "3.11")
+    assert [link.url for link in project.links] == [f"https://example.org/{moved}"]
 
 
 @pytest.mark.parametrize(

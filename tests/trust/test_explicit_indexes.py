@@ -168,11 +168,10 @@ def test_an_explicit_folder_is_locked_relative_to_the_project(shop, declare):
 
 
 def test_an_extension_comes_from_its_index_too(shop, other, declare):
-    tools = ("setuptools", "wheel", "ninja", "packaging", "numpy", "psutil")
-    shop.server.add(*(wheel(name, "1.0") for name in tools))
     declare(UV)
 
     assert shop.run("lock", "--extension=private").code == 0
 
-    text = next(shop.project.glob("lockfiles/*/extensions.txt")).read_text()
+    text = next(shop.project.glob("lockfiles/*/project.txt")).read_text()
+    assert OURS.sha256 in text
     assert f"private @ {other.url}/files/{OURS.filename}" in text

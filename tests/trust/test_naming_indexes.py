@@ -43,6 +43,17 @@ def test_the_plan_names_each_with_its_file(project):
     assert "pa55word" not in run.said
 
 
+def test_a_projects_addresses_for_wheels_are_named_too(project, monkeypatch):
+    monkeypatch.delenv("ENVBUILD_PUBLISHER_MIRROR")
+    settings = 'wheel-index = "astral"\npublisher-mirror = "https://wheels.test"'
+    (project / "envbuild.toml").write_text(settings)
+
+    run = envbuild("plan", project, "--gpu=h100", "--torch-index=pypi")
+
+    assert "astral (envbuild.toml), as wheel-index" in run.said
+    assert "envbuild.toml sets publisher-mirror to https://wheels.test" in run.said
+
+
 def test_torch_is_from_pypi_only_if_nothing_stands_in_for_it(project):
     def headline(*flags):
         run = envbuild("plan", project, "--gpu=h100", "--torch-index=pypi", "--json", *flags)
