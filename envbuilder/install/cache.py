@@ -28,6 +28,7 @@ PARTS = (
     Part("bytecode", "compiled Python"),
     Part("wheels", "extensions, as compiled here"),
     Part("sources", "extensions' sources", ("*",)),
+    Part("build-tools", "older tools for old source releases", ("*",)),
     Part("conda", "conda packages", ("**/*.conda", "**/*.tar.bz2", "**/*-*-*/info/..")),
     Part("rattler", "Pythons and micromamba, as fetched", ("packages/*/",)),
     Part("pip", "pip's downloads", ("*",)),

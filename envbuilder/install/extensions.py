@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from envbuilder.install.installed import wheel_names
+from envbuilder.install.installed import read_distributions, wheel_names
 from envbuilder.install.sources import Source, fetch_source
 from envbuilder.install.toolchain import Toolchain
 from envbuilder.lockfile.model import BuildNeeds, Extension, Lock, Pin
@@ -24,7 +24,6 @@ from envbuilder.tools.build_fixes import BuildFixes
 from envbuilder.tools.protocols import BuildError, InstallOptions
 from envbuilder.tools.toolbox import Toolbox
 from envbuilder.util.containment import Root
-from envbuilder.util.errors import InstallError
 
 # The user's settings that any compiler obeys.
 _COMPILER_VARIABLES = (
@@ -111,14 +110,16 @@ class ExtensionBuilder:
     def _build(self, extension: Extension, source: Source, python: Path, fixes: BuildFixes) -> None:
         """Build it, again and again while a failure shows what else it needs."""
         pin = extension.pin
-        while True:
+
+        def attempt() -> None:
             try:
                 self._attempt(extension, source, python, fixes.needs.get(pin.name, BuildNeeds()))
-                return
             except BuildError as error:
-                failure = BuildFailure(pin.name, pin.version, error.failure.output)
-                if not fixes.learn_from(failure, self.lock.python, (), isolated=False):
-                    raise InstallError(*fixes.explain(failure, self.lock.python)) from error
+                raise BuildError(
+                    BuildFailure(pin.name, pin.version, error.failure.output)
+                ) from error
+
+        fixes.until_built(attempt, self.lock.python, (), isolated=False)
 
     def _attempt(
         self, extension: Extension, source: Source, python: Path, needs: BuildNeeds
@@ -128,7 +129,7 @@ class ExtensionBuilder:
             variables = self._toolchain.build_variables(
                 [pin.name], self.prefix, links, cuda=source.has_cuda
             )
-            variables |= needs.variables
+            variables |= _own_build_folder(scratch) | dict(needs.variables)
             if lacking := self._lacking(source, needs):
                 variables = self._with_packages(lacking, variables, python, scratch)
             if source.path is None:
@@ -167,18 +168,34 @@ class ExtensionBuilder:
     def _with_packages(
         self, requirements: list[str], variables: dict[str, str], python: Path, scratch: Root
     ) -> dict[str, str]:
-        """Install packages for the build alone. Return the variables that put them first."""
+        """Install packages for the build alone. Return the variables that put them first.
+
+        What they need in turn must not take the place of the torch and NumPy that it is built for.
+        """
+        kept = {*self.tools.catalog.policy.family, "numpy"}
+        kept -= {canonicalize_name(Requirement(line).name) for line in requirements}
+        installed = [d for d in read_distributions(self.prefix) if d.kind == "wheel"]
+        held = {d.name: f"{d.name}=={d.version}\n" for d in installed if d.name in kept}
         target = scratch.make_folder("packages")
         options = InstallOptions(
             python,
             scratch.folder,
+            constraints_file=scratch.write_text("held.txt", "".join(held.values())).name,
+            excluded_file=scratch.write_text("excluded.txt", "\n".join(held)).name,
             requirements=tuple(requirements),
-            links=self.lock.links,
+            links=self.lock.all_links,
             target=target,
         )
         self.tools.installer.install(options, set)
         path = os.pathsep.join([str(target / "bin"), variables.get("PATH", os.defpath)])
         return variables | {"PYTHONPATH": str(target), "PATH": path}
+
+
+def _own_build_folder(scratch: Root) -> dict[str, str]:
+    """Keep setuptools out of the source's `build/`, whose objects may be for another torch."""
+    folder = str(scratch.folder / "build").replace("%", "%%")
+    config = scratch.write_text("setuptools.cfg", f"[build]\nbuild_base = {folder}\n")
+    return {"DIST_EXTRA_CONFIG": str(config)}
 
 
 def _write_line(pin: Pin, line: str, scratch: Root) -> Path:

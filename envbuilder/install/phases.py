@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from envbuilder.config.settings import Settings
@@ -23,7 +24,6 @@ from envbuilder.tools.build_fixes import BuildFixes
 from envbuilder.tools.protocols import BuildError, InstallOptions
 from envbuilder.tools.toolbox import Toolbox
 from envbuilder.util.containment import Root
-from envbuilder.util.errors import InstallError
 from envbuilder.util.templating import render
 from envbuilder.util.threads import Threads
 
@@ -72,22 +72,25 @@ def _as_fetched(lock: Lock, settings: Settings) -> Lock:
 
 def _install_fixing_builds(lock: Lock, python: Path, tools: Toolbox, fixes: BuildFixes) -> None:
     """Install the pins, going on after each failed build that can be given what it lacks."""
-    trusted = {pin.name for pin in lock.pins}
-    while True:
+    project = {pin.name for pin in lock.project}
+
+    def attempt() -> None:
+        nonlocal lock
         later = {pin.name for pin in _built_against_torch(lock, fixes)}
         part = replace(lock.without(later), build_needs=fixes.needs)
         try:
             with _written(part, tools) as files:
                 _Phases(part, python, tools, files).install_locked()
-            return
         except BuildError as error:
             failure = error.failure
-            if failure.needs_torch and failure.name in trusted - later:
-                fixes.needs[failure.name] = BuildNeeds(("torch",))
-            elif not fixes.learn_from(failure, lock.python, trusted):
-                raise InstallError(*fixes.explain(failure, lock.python)) from error
-            if any(pin.name == failure.name for pin in lock.project):  # Then torch is in.
+            if failure.name in project:  # Then torch is in.
                 lock = replace(lock, torch=())
+            if not (failure.needs_torch and failure.name in project - later):
+                raise
+            fixes.needs[failure.name] = BuildNeeds(("torch",))
+            attempt()
+
+    fixes.until_built(attempt, lock.python, {pin.name for pin in lock.pins})
 
 
 def _built_against_torch(lock: Lock, fixes: BuildFixes) -> list[Pin]:
@@ -123,7 +126,8 @@ def _add_dependencies(
             links=lock.all_links,
             build_needs=fixes.needs,
         )
-        tools.installer.install(options, damage_check(python))
+        install = partial(tools.installer.install, options, damage_check(python))
+        fixes.until_built(install, lock.python, held)
 
 
 def is_cached(lock: Lock, python: Path, tools: Toolbox) -> bool:

@@ -162,6 +162,8 @@ def _check_hash(file: Path, pin: Pin) -> str:
 def _folder_digest(folder: Path, project: Path | None) -> str:
     """Digest the folder's files, and the project's C, C++ and CUDA files, which it may include."""
     files = list(_files(folder))
+    for link in _linked_folders(folder):
+        files += [file for file in _files(link) if file.suffix in _COMPILED]
     if project and project != folder and folder.is_relative_to(project):
         files += [file for file in _files(project) if file.suffix in _COMPILED]
     digest = hashlib.sha256()
@@ -175,12 +177,19 @@ def _folder_digest(folder: Path, project: Path | None) -> str:
 
 def _files(top: Path) -> Iterator[Path]:
     """Yield the files that people wrote, in a fixed order."""
+    return (path for path in _entries(top) if path.is_file() and os.access(path, os.R_OK))
+
+
+def _linked_folders(top: Path) -> Iterator[Path]:
+    return (path for path in _entries(top) if path.is_symlink() and path.is_dir())
+
+
+def _entries(top: Path) -> Iterator[Path]:
+    """Yield what is below a folder, without following links or entering what is generated."""
     for parent, folders, names in os.walk(top):
         if Path(parent) != top and ("pyvenv.cfg" in names or "conda-meta" in folders):
             folders.clear()
             continue
         folders[:] = sorted(name for name in folders if not _GENERATED.fullmatch(name))
-        for name in sorted(names):
-            path = Path(parent, name)
-            if path.is_file() and os.access(path, os.R_OK):
-                yield path
+        for name in (*folders, *sorted(names)):
+            yield Path(parent, name)

@@ -61,6 +61,8 @@ class Search:
             return fallback
         if self._trials == _MOST_TRIALS:
             self._progress.note(f"The search ends here, after {_MOST_TRIALS} trials.")
+        if self._conflicts[0].failure:  # Its hint would be to try what has now failed too.
+            raise [conflict for conflict in self._conflicts if conflict.failure][-1]
         # That a wheel is for another Python says less than what went wrong on that Python.
         raise min(self._conflicts, key=lambda conflict: bool(conflict.pythons))
 

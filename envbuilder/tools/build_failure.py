@@ -18,9 +18,13 @@ from envbuilder.util.redaction import redact
 _DATA = Path(__file__).parent / "data" / "builds.toml"
 _LONGEST_LINE = 240
 
+_COMPILERS_ERROR = (
+    r".*(?:[:(]\d+\)?: (?:fatal |catastrophic )?error\b|^nvcc fatal|^cc1\w*: (?:fatal )?error).*"
+)
 # Best first. A compiler's own words come before those of the programs that ran it.
 _ERROR_LINES = (
-    r".*(?:[:(]\d+\)?: (?:fatal |catastrophic )?error\b|^nvcc fatal|^cc1\w*: (?:fatal )?error).*",
+    rf"(?!.*\[-Werror){_COMPILERS_ERROR}",  # A build's trials of its compiler fail with that flag.
+    _COMPILERS_ERROR,
     r"\S+\.p(?:yx|xd|xi):\d+:\d+: .*",
     r"CMake Error.*(?:(?<=:)\n.*)?",
     r".*\bld: (?:cannot find|error).*|.*undefined reference to.*",
@@ -83,6 +87,11 @@ class BuildFailure:
         return re.findall(r"No module named '?(\w+)", self.output)[::-1]
 
     @property
+    def unknown_modules(self) -> list[str]:
+        """Those of them for which no package is known."""
+        return [module for module in self.missing_modules if module not in _table().modules]
+
+    @property
     def needs_torch(self) -> bool:
         """Whether it stopped for want of torch, which no isolated build is given."""
         return not {"torch", "torchvision"}.isdisjoint(self.missing_modules[:1])
@@ -90,7 +99,8 @@ class BuildFailure:
     @property
     def lacks_build_requirements(self) -> bool:
         """Whether it never started, since what it was to be given cannot be installed."""
-        return "Failed to resolve requirements from" in self.output
+        is_unresolved = "Failed to resolve requirements from" in self.output
+        return is_unresolved and "build backend" not in self.output
 
     @property
     def first_error(self) -> str:

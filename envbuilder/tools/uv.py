@@ -1,9 +1,10 @@
 """Resolving and installing with uv."""
 
+import hashlib
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -22,6 +23,7 @@ from envbuilder.project.model import Link, open_links
 from envbuilder.tools import compile_files
 from envbuilder.tools.build_failure import BuildFailure
 from envbuilder.tools.failures import check, index_failure
+from envbuilder.tools.fetching import fetching
 from envbuilder.tools.protocols import BuildError, ConflictError, InstallOptions, PythonSource, Spec
 from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
@@ -100,6 +102,30 @@ def _configured(build_needs: Mapping[str, BuildNeeds]) -> Iterator[list[str]]:
         yield [f"--config-file={file}"]
 
 
+def _with_limits_held(
+    build_needs: Mapping[str, BuildNeeds], python: Path, settings: Settings
+) -> dict[str, BuildNeeds]:
+    """Put the older tools that each build needs first on its import path.
+
+    uv forgets a limit such as `setuptools<58` as soon as a build asks for more packages, and its
+    build constraints would hold every other build back too.
+    """
+    held = dict(build_needs)
+    for name, needs in build_needs.items():
+        limits = [line for line in needs.requires if "<" in line]
+        if not limits:
+            continue
+        identity = repr((python.resolve(), settings.index_url, limits)).encode()
+        folder = settings.cache_dir / "build-tools" / hashlib.sha256(identity).hexdigest()[:16]
+        options = [f"--python={python}", f"--target={folder}", "--only-binary=:all:"]
+        with suppress(InstallError):  # The build then fails for the same reason, and says so.
+            with fetching(", ".join(limits), folder, settings, Progress()) as is_needed:
+                if is_needed:
+                    check(run_uv(["pip", "install", *options, *limits], settings), "Fetching")
+            held[name] = needs.adding((), {"PYTHONPATH": str(folder)})
+    return held
+
+
 class UvResolver:
     def __init__(
         self,
@@ -158,11 +184,12 @@ class UvResolver:
     def _compile(self, spec: Spec, *options: str) -> str:
         target = spec.target
         interpreter = self._pythons.find(target.python)
+        python = interpreter or Path(sys.executable)
         arguments = [
             *("pip", "compile", *compile_files.ARGUMENTS, "--no-sources", *options),
             f"--python-version={newest_patch(target.python)}",  # A bare 3.8 would mean 3.8.0.
             f"--python-platform={_platform(target)}",
-            f"--python={interpreter or sys.executable}",
+            f"--python={python}",
         ]
         if spec.overrides:
             arguments.append(f"--overrides={compile_files.OVERRIDES}")
@@ -177,7 +204,7 @@ class UvResolver:
                 self._settings,
                 links=spec.links,
                 variables=macos | log,
-                build_needs=spec.build_needs,
+                build_needs=_with_limits_held(spec.build_needs, python, self._settings),
                 cwd=folder,
                 on_line=self._watch,
             )
@@ -279,7 +306,7 @@ class UvInstaller:
             self._settings,
             links=options.links,
             variables=options.build_variables,
-            build_needs=options.build_needs,
+            build_needs=_with_limits_held(options.build_needs, options.python, self._settings),
             cwd=options.folder,
             on_line=on_line,
         )
@@ -302,16 +329,15 @@ def _build_failure(said: str) -> BuildFailure | None:
     """Return the failure if a package's own build is what failed, and not its download."""
     if not re.search(r"build backend|build-system|setup\.py|Failed to resolve requirements", said):
         return None
-    named = re.search(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ |`)", said)
+    # The last is the one that failed, and any before it needs that one to build.
+    named = re.findall(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ |`)", said)
     if not named and "build backend" not in said:
         return None
-    dependent = re.search(r"was included because `([\w.-]+)`", said)
-    return BuildFailure(
-        name=canonicalize_name(named[1]) if named else "",
-        version=(named and named[2]) or "",
-        output=_without_advice(said),
-        required_by=dependent[1] if dependent else "",
-    )
+    name, version = named[-1] if named else ("", "")
+    dependents = [outer for outer, _ in named if outer != name]
+    dependents += re.findall(r"was included because `([\w.-]+)`", said)
+    required_by = dependents[0] if dependents else ""
+    return BuildFailure(canonicalize_name(name), version, _without_advice(said), required_by)
 
 
 def _without_advice(said: str) -> str:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.create.test_create import BUILD_TOOLS
 from tests.support.git import commit_files, git
-from tests.support.torch import installed
+from tests.support.torch import installed, installed_wheel
 from tests.support.wheels import sdist, source_tree, wheel
 
 pytestmark = pytest.mark.slow
@@ -147,6 +147,51 @@ def test_its_build_gets_packages_that_the_environment_does_not(shop, builds):
     assert packages.keys() & {"kernels", "cython", "declared"} == {"kernels"}
     manifest = json.loads((shop.folder / "first/.envbuild/lock/manifest.json").read_text())
     assert manifest["build_needs"]["kernels"]["requires"] == ["cython"]
+
+
+def test_what_its_build_needs_brings_no_other_torch(shop, builds):
+    shop.server.add(wheel("helper", "1.0", requires=["torch"]))
+    code = "import helper, torch; assert torch.FACTS['torch'].startswith('2.13.0'), torch.FACTS"
+    shop.server.add(sdist("kernels", "1.0", before_build=code, build_requires=["helper"]))
+    shop.require("kernels")
+
+    assert "kernels" in elsewhere(
+        shop, "first", "--extension=kernels", "--gpu=t4", "--torch", "2.13.0"
+    )
+
+
+def test_its_own_dependencies_get_what_their_builds_lack(shop, builds):
+    shop.server.add(sdist("old", "1.0", before_build="import numpy"))
+    shop.server.add(sdist("kernels", "1.0", before_build=builds.code, requires=["old"]))
+    shop.require("kernels")
+
+    assert "old" in elsewhere(shop, "first", "--extension=kernels")
+
+
+def test_a_header_behind_a_link_counts_as_its_source(shop, builds):
+    files = source_tree("kernels", "1.0", before_build=builds.code)
+    commit_files(shop.project / "kernels", {**files, "setup.py": "import torch"})
+    commit_files(shop.folder / "headers", {"a.h": "1"})
+    (shop.project / "kernels/include").symlink_to(shop.folder / "headers")
+    shop.require("./kernels")
+    elsewhere(shop, "first")
+    once = builds()
+
+    (shop.folder / "headers/a.h").write_text("2")
+    elsewhere(shop, "second")
+
+    assert builds() == 2 * once
+
+
+def test_setuptools_leaves_an_earlier_build_folder_alone(shop, builds):
+    shop.server.add(installed_wheel("setuptools"), installed_wheel("packaging"))
+    setup = "import torch, setuptools; setuptools.setup(name='kernels', py_modules=['kernels'])"
+    files = {"setup.py": setup, "kernels.py": "", "build/lib/stale.py": ""}
+    commit_files(shop.project / "kernels", files)
+    shop.require("./kernels")
+
+    assert "kernels" in elsewhere(shop, "first")
+    assert not list(shop.folder.glob("first/lib/*/site-packages/stale.py"))
 
 
 def test_a_failed_compile_shows_its_first_error(shop, builds):

@@ -43,6 +43,36 @@ def test_a_build_gets_what_it_lacks_and_the_lock_remembers(shop, setuptools, sta
     assert "again with" not in second.said
 
 
+def test_a_limit_holds_when_the_build_asks_for_more(shop, setuptools):
+    code = "import pkg_resources"
+    files = source_tree("old", "1.0", before_build=code, build_requires=["setuptools"])
+    files["backend.py"] += "\ndef get_requires_for_build_wheel(*_, **__): return ['numpy']\n"
+    commit_files(shop.project / "old", files)
+    shop.require("old @ " + (shop.project / "old").as_uri())
+
+    run = shop.create()
+
+    assert run.code == 0, run.said
+    assert manifest(shop.prefix / ".envbuild/lock")["build_needs"]["old"]["variables"] == {}
+
+
+def test_two_releases_that_need_different_things_get_both(shop, setuptools):
+    shop.server.add(wheel("six", "1.0"), sdist("old", "1.0", before_build="import numpy, six"))
+    shop.server.add(sdist("old", "2.0", before_build="import numpy", requires=["absent"]))
+    shop.require("old")
+
+    assert shop.create().code == 0
+    assert installed(shop.prefix)["old"] == "1.0"
+
+
+def test_a_build_tool_that_fails_to_build_is_the_one_named(shop):
+    shop.server.add(sdist("tool", "0.1", before_build="raise SystemExit('no good')"))
+    shop.server.add(sdist("old", "1.0", build_requires=["tool"]))
+    shop.require("old")
+
+    assert "tool 0.1, which old needs, could not be built" in shop.create().said
+
+
 def test_a_lock_is_the_same_from_a_warm_cache(shop, setuptools):
     shop.server.add(sdist("old", "1.0", before_build="import numpy"))
     shop.require("old")

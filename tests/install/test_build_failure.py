@@ -51,6 +51,8 @@ def failed(output, version="1.0"):
         ("k.cpp(4): fatal error C1083: Cannot open", "k.cpp(4): fatal error C1083: Cannot open"),
         ("av/logging.pyx:216:22: Cannot assign type", "av/logging.pyx:216:22: Cannot assign type"),
         ("CMake Error at a.txt:1 (x):\n  Too old.", "CMake Error at a.txt:1 (x): Too old."),
+        ("t.h:5:2: error: unused [-Werror=unused]\nk.c:2:3: error: real", "k.c:2:3: error: real"),
+        ("k.c:5:2: error: unused [-Werror=unused]", "k.c:5:2: error: unused [-Werror=unused]"),
         ("/usr/bin/ld: cannot find -lcuda", "/usr/bin/ld: cannot find -lcuda"),
     ],
 )
