@@ -250,3 +250,38 @@ def test_a_released_lock_that_left_an_extension_open_gets_its_wheel(shop, publis
     run = shop.create(A100, "--locked", env={"CC": "true", "CXX": "true"})
 
     assert installed(shop.prefix).get("flash-attn") == "2.8.3+cu13torch2.14", run.said
+
+
+def test_a_third_partys_login_is_used_and_never_written(shop, publishers):
+    publishers.add(compiled("mmcv", "2.2.0+cu13torch2.14"))
+    shop.require("mmcv")
+    with Publishers() as mirror:
+        publishers.credentials = "me:pa55word"
+        shop.env["ENVBUILD_PUBLISHER_MIRROR"] = mirror.url
+        shop.env["ENVBUILD_WHEEL_INDEX"] = publishers.simple.replace("//", "//me:pa55word@")
+
+        plan, text = lock(shop)
+        run = shop.create(A100, "--locked")
+
+    assert (plan["extensions"], run.code) == ([], 0), run.said
+    assert "pa55word" not in f"{plan} {text} {run.said}"
+
+
+def test_an_image_refuses_what_turns_out_to_need_a_compile(shop, publishers):
+    shop.require("flash-attn")
+
+    run = shop.run("image", A100, "-o", shop.folder / "image")
+
+    assert (run.code, "Build a wheel" in run.said) == (2, True)
+
+
+@pytest.mark.e2e
+def test_an_image_takes_a_wheel(shop, publishers):
+    publishers.add_pyg("2.12.0+cu130", SCATTER)
+    shop.require("torch-scatter")
+
+    run = shop.run("image", A100, "-o", shop.folder / "image")
+
+    text = b"".join(file.read_bytes() for file in shop.folder.glob("image/**/*.*")).decode()
+    assert run.code == 0, run.said
+    assert (SCATTER.sha256 in text, publishers.url in text) == (True, False)
