@@ -271,7 +271,7 @@ class Preferences:
     @classmethod
     def of(cls, lock: Lock, moving: frozenset[str]) -> "Preferences":
         kept = []
-        for pin in lock.pins:
+        for pin in (*lock.pins, *(pin for pin in lock.extension_pins if pin.version)):
             if pin.name in load_policy().per_variant:  # Its release is chosen with no label.
                 pin = replace(pin, version=pin.version.partition("+")[0])
             if pin.name not in moving and not pin.path:

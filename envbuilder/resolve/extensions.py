@@ -6,6 +6,7 @@ No resolver sees an extension, since reading its metadata would run a build that
 from collections.abc import Iterable
 from dataclasses import replace
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -15,10 +16,13 @@ from envbuilder.index import File
 from envbuilder.lockfile.model import Extension, Pin
 from envbuilder.plan.constraints import newest_patch
 from envbuilder.plan.model import Plan
-from envbuilder.project.model import Dependency, Link, open_links
+from envbuilder.project.model import Dependency, Link, Origin, open_links
 from envbuilder.project.versions import is_frozen
 from envbuilder.resolve.listings import Listings
+from envbuilder.resolve.placeholders import write_placeholder
 from envbuilder.tools import git
+from envbuilder.tools.protocols import ConflictError, Resolver, Spec
+from envbuilder.util.containment import Root
 from envbuilder.util.errors import NoFitError
 from envbuilder.util.files import local_path
 
@@ -34,6 +38,43 @@ def lock_extensions(
             pin = _pin(dependency, known.get(dependency.name), plan, settings)
             locked[dependency.name] = Extension.of(dependency, pin)
     return tuple(locked.values())
+
+
+def with_required_releases(
+    plan: Plan, spec: Spec, pins: Iterable[Pin], resolver: Resolver, settings: Settings
+) -> Plan:
+    """Hold each extension that another package requires to a release which that one accepts.
+
+    The resolver left the extensions out, so it is shown an empty wheel for each release.
+    """
+    named = [d for d in plan.extensions if not d.requirement.url and d.name in spec.excluded]
+    if not named:
+        return plan
+    with Root.temporary() as root:
+        releases = set()
+        for dependency in named:
+            for file in source_files(dependency.name, plan.project.links, settings):
+                releases.add((dependency.name, file.version))
+        for name, version in releases:
+            write_placeholder(root, name, version)
+        names = {name for name, _ in releases}
+        held = [f"{pin.name}=={pin.version}" for pin in pins if pin.version]
+        limits = [f"{d.name}{d.requirement.specifier}" for d in named]
+        shown = replace(
+            spec,
+            constraints=(*spec.constraints, *held, *limits),
+            links=(*spec.links, Link("find-links", root.folder.as_uri(), Origin("extensions"))),
+            excluded=spec.excluded - names,
+            wheels_only=spec.wheels_only | names,
+        )
+        try:
+            found = resolver.resolve(shown)
+        except ConflictError:  # Verification then names the requirement that is not met.
+            return plan
+    required = [p for p in found if p.version and (p.name, Version(p.version)) in releases]
+    return replace(
+        plan, constraints=(*plan.constraints, *(Requirement(p.line()) for p in required))
+    )
 
 
 def source_files(name: str, links: Iterable[Link], settings: Settings) -> list[File]:

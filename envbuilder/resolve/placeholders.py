@@ -36,8 +36,12 @@ def placeholders(versions: Mapping[str, str]) -> Iterator[Provided]:
                 parsed[name] = version = Version(text)
             except InvalidVersion:
                 continue
-            write_empty_wheel(root, f"{name.replace('-', '_')}-{version}-{_TAG}.whl", name, version)
+            write_placeholder(root, name, version)
         yield Provided(parsed, (Link("find-links", root.folder.as_uri(), Origin("conda")),))
+
+
+def write_placeholder(root: Root, name: str, version: Version) -> None:
+    write_empty_wheel(root, f"{name.replace('-', '_')}-{version}-{_TAG}.whl", name, version)
 
 
 def write_empty_wheel(

@@ -14,6 +14,7 @@ from envbuilder.lockfile.model import Pin
 from envbuilder.plan.model import Plan
 from envbuilder.project.versions import without_gaps
 from envbuilder.resolve import specs
+from envbuilder.resolve.extensions import with_required_releases
 from envbuilder.resolve.listings import Listings
 from envbuilder.resolve.old_releases import old_releases
 from envbuilder.resolve.overriding import idle_flags
@@ -76,7 +77,7 @@ class PlanResolver:
             spec, pins = self._prefer_wheel(source, spec, pins, family)
         elsewhere = {p.name: self.pythons_with_wheel(p) for p in pins if not p.has_wheel}
         return Resolution(
-            plan,
+            with_required_releases(plan, spec, pins, self._resolver, self._settings),
             tuple(self._with_editable(pin) for pin in pins),
             family,
             (*self._notes, *fitted.notes),

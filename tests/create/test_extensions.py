@@ -63,6 +63,19 @@ def test_another_package_may_require_it(shop, builds, static_metadata):
     assert shop.create("--prefix", shop.folder / "first", "--json").json["earlier"]
 
 
+def test_another_packages_limit_on_it_holds(shop, builds):
+    shop.server.add(*(sdist("kernels", v, before_build=builds.code) for v in ("1.0", "1.5", "2.0")))
+    shop.server.add(wheel("model", "1.0", requires=["kernels<2"]))
+    shop.require("kernels", "model")
+
+    assert shop.run("lock", "--extension=kernels").code == 0
+    assert "kernels==1.5\n" in locked(shop)
+    shop.server.add(sdist("kernels", "1.6", before_build=builds.code))
+    shop.require("kernels", "model", "pillow")
+    assert shop.run("lock", "--extension=kernels").code == 0
+    assert ("kernels==1.5\n" in locked(shop), builds()) == (True, 0)
+
+
 def test_it_is_compiled_once_for_each_torch_and_gpu(shop, builds):
     shop.server.add(sdist("kernels", "1.0", before_build=builds.code))
     shop.require("kernels")
@@ -184,7 +197,8 @@ def test_a_header_behind_a_link_counts_as_its_source(shop, builds):
 
 
 def test_setuptools_leaves_an_earlier_build_folder_alone(shop, builds):
-    shop.server.add(installed_wheel("setuptools"), installed_wheel("packaging"))
+    shop.server.pages["/simple/wheel/"].clear()
+    shop.server.add(*map(installed_wheel, ("setuptools", "packaging", "wheel")))
     setup = "import torch, setuptools; setuptools.setup(name='kernels', py_modules=['kernels'])"
     files = {"setup.py": setup, "kernels.py": "", "build/lib/stale.py": ""}
     commit_files(shop.project / "kernels", files)
