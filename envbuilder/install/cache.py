@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -49,8 +50,15 @@ class Usage:
 
     @classmethod
     def of(cls, path: Path) -> "Usage":
-        sizes = [(status.st_size, status.st_nlink > 1) for status in _files(path)]
-        return cls(sum(size for size, _ in sizes), sum(size for size, linked in sizes if linked))
+        """Count each file once, however many names it has there."""
+        files = list(_files(path))
+        names = Counter(status.st_ino for status in files)
+        size = shared = 0
+        for status in {status.st_ino: status for status in files}.values():
+            size += status.st_size
+            if status.st_nlink > names[status.st_ino]:
+                shared += status.st_size
+        return cls(size, shared)
 
 
 def prune(cache: Path) -> int:
@@ -63,7 +71,16 @@ def prune(cache: Path) -> int:
         # What is left in `tmp` may be links to a package, and must not keep it.
         leftovers = [path for path in found if path.parent == cache / "tmp"]
         freed = _remove(cache, leftovers)
-        return freed + _remove(cache, (path for path in found if not Usage.of(path).shared))
+        names = Counter(status.st_ino for status in _files(cache))
+        freed += _remove(cache, [path for path in found if not _is_used(path, names)])
+        # uv keeps one copy of each library for all the packages that have it.
+        pooled = (path for path in cache.glob("uv/files-v*/**/*") if path.is_file())
+        return freed + _remove(cache, [path for path in pooled if path.lstat().st_nlink == 1])
+
+
+def _is_used(package: Path, names: Counter[int]) -> bool:
+    """Return whether an environment links to a file that nothing else in the cache has."""
+    return any(status.st_nlink > names[status.st_ino] == 1 for status in _files(package))
 
 
 def clean(cache: Path) -> int:

@@ -61,7 +61,8 @@ def fetch_source(pin: Pin, lock: Lock, settings: Settings) -> Source:
         if pin.editable:  # It is compiled in its own folder.
             return _of_folder(folder, None, "")
         return _of_folder(folder, folder, _folder_digest(folder, lock.folder))
-    cache = Root(Root(settings.cache_dir).make_folder("sources"))
+    cache = Root(settings.cache_dir / "sources")
+    cache.make_folder()
     if repository := git.Requirement.parse(pin.url):
         checkout = cache.folder / repository.ref
         git.check_out(repository, checkout, settings)
