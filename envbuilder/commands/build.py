@@ -14,8 +14,8 @@ from envbuilder.environment.environment import Environment
 from envbuilder.environment.record import Fingerprints, Record, lock_folder, lock_to_json
 from envbuilder.install import cache, phases, preflight
 from envbuilder.install.bytecode import Bytecode
-from envbuilder.install.extensions import ExtensionBuilder
-from envbuilder.install.toolchain import Toolchain
+from envbuilder.install.compiling.extensions import ExtensionBuilder
+from envbuilder.install.compiling.toolchain import Toolchain
 from envbuilder.lockfile.lock_files import read_lock, render_folder
 from envbuilder.lockfile.manifest import read_manifest
 from envbuilder.lockfile.model import Lock, Preferences

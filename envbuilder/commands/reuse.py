@@ -171,7 +171,7 @@ class MatchingEnvironment:
         )
 
     def _has_its_toolkit(self) -> bool:
-        from envbuilder.install.toolchain import Toolchain
+        from envbuilder.install.compiling.toolchain import Toolchain
 
         plan, context = self.first_plan, self.session.context
         tools = Toolbox(context.settings, context.catalog, context.progress)

@@ -11,7 +11,7 @@ from pathlib import Path
 from envbuilder.config.settings import Settings
 from envbuilder.install.bytecode import Bytecode
 from envbuilder.install.cache_integrity import damage_check
-from envbuilder.install.extensions import ExtensionBuilder
+from envbuilder.install.compiling.extensions import ExtensionBuilder
 from envbuilder.install.installed import Distribution, read_distributions
 from envbuilder.install.permissions import apply_umask
 from envbuilder.lockfile.locations import with_login
@@ -95,7 +95,7 @@ def _install_fixing_builds(lock: Lock, python: Path, tools: Toolbox, fixes: Buil
 
 def _built_against_torch(lock: Lock, fixes: BuildFixes) -> list[Pin]:
     """Return the pins that told their metadata without torch, and yet import it to build."""
-    names = {name for name, needs in fixes.needs.items() if "torch" in needs.requires}
+    names = {name for name, needs in fixes.needs.items() if needs.is_after_torch}
     return [pin for pin in lock.project if pin.name in names]
 
 

@@ -142,6 +142,11 @@ class BuildNeeds:
     def __str__(self) -> str:
         return ", ".join([*self.requires, *(f"{k}={v}" for k, v in self.variables.items())])
 
+    @property
+    def is_after_torch(self) -> bool:
+        """Whether it is built in the environment, since only there can it have the right torch."""
+        return "torch" in self.requires
+
     def adding(self, requires: Iterable[str], variables: Mapping[str, str]) -> "BuildNeeds":
         return BuildNeeds(
             tuple(sorted({*self.requires, *requires})), {**self.variables, **variables}

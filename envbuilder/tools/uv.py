@@ -8,19 +8,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote, urlsplit
 
-import msgspec
-from packaging.pylock import Package, Pylock, PylockValidationError
+from packaging.pylock import PylockValidationError
 from packaging.utils import canonicalize_name
 
 from envbuilder.catalog.model import MACOS, WINDOWS, numbers
 from envbuilder.config.settings import Settings
-from envbuilder.lockfile.model import BuildNeeds, Pin, PinFile, WheelPlatform
+from envbuilder.lockfile.model import BuildNeeds, Pin, WheelPlatform
 from envbuilder.plan.constraints import newest_patch
 from envbuilder.project.model import Link, open_links
-from envbuilder.tools import compile_files
+from envbuilder.tools import compile_files, uv_output
 from envbuilder.tools.build_failure import BuildFailure
 from envbuilder.tools.failures import check, index_failure
 from envbuilder.tools.fetching import fetching
@@ -28,18 +25,13 @@ from envbuilder.tools.protocols import BuildError, ConflictError, InstallOptions
 from envbuilder.util import hints, process
 from envbuilder.util.containment import Root
 from envbuilder.util.errors import InstallError
-from envbuilder.util.files import local_path, parse_toml
+from envbuilder.util.files import local_path
 from envbuilder.util.progress import Progress
 
 _GLIBC_MINORS = (17, 28, *range(31, 41))  # Those that `--python-platform` takes.
 _NO_ACCESS = re.compile(r"\b40[13] (?:Unauthorized|Forbidden)|network was disabled")
 _BUILDING = re.compile(r"DEBUG (?:Preparing metadata for|Building): (.+)")
 _RENAMED = re.compile(r"metadata name `(\S+)` does not match given name `(\S+)`")
-_MISSING = re.compile(
-    r"([\w.-]+)(?:\[\S*\])? was not found in"
-    r"|(?:no versions? of|only the following versions of) ([\w.-]+)"
-    r"|only ([\w.-]+)\S* is available"
-)
 
 
 def run_uv(
@@ -153,8 +145,8 @@ class UvResolver:
         exact = spec.alone(pin.line() for pin in pins)
         pylock = self._compile(exact, "--no-deps", "--format=pylock.toml")
         try:
-            packages = _read_pylock(pylock)
-            return [pin.with_files(_files(packages[pin.name])) for pin in pins]
+            packages = uv_output.parse_pylock(pylock)
+            return [pin.with_files(uv_output.files_of(packages[pin.name])) for pin in pins]
         except (KeyError, ValueError, PylockValidationError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise InstallError(
@@ -217,14 +209,16 @@ class UvResolver:
         if renamed := _RENAMED.search(said):
             real, given = map(canonicalize_name, renamed.groups())
             raise ConflictError(said, [given], real_names={given: real})
-        if failure := _build_failure(said):
+        if failure := uv_output.parse_build_failure(said):
             if not interpreter:  # The build may fail only because it ran on another Python.
                 self._pythons.get(target.python)
                 return self._compile(spec, *options)
             raise ConflictError(said, [failure.name], failure=failure)
         if "No solution found" in said and not _NO_ACCESS.search(said):
             cause = re.sub(r"^.*\n\s*cause: ", "", said, count=1)
-            raise _conflict(re.sub(r"(?m)^ {9}", "", cause))  # uv indents it as far as "cause: ".
+            raise uv_output.parse_conflict(
+                re.sub(r"(?m)^ {9}", "", cause)
+            )  # uv indents it as far as "cause: ".
         raise index_failure(result, self._settings)
 
 
@@ -240,7 +234,7 @@ class UvInstaller:
         renewed: set[str] = set()
         while True:
             result = self._attempt(options, renewed)
-            damaged = find_damaged() if result.ok else _unlinkable(result)
+            damaged = find_damaged() if result.ok else uv_output.unlinkable(result)
             names = sorted(damaged - renewed)
             if not names:
                 break
@@ -263,7 +257,7 @@ class UvInstaller:
             on_line=self._progress.detail,
         )
         if not result.ok:
-            raise BuildError(BuildFailure("", "", _without_advice(result.stderr)))
+            raise BuildError(BuildFailure("", "", uv_output.without_advice(result.stderr)))
 
     def uninstall(self, python: Path, names: Sequence[str]) -> None:
         arguments = ["pip", "uninstall", f"--python={python}", *names]
@@ -316,70 +310,9 @@ class UvInstaller:
             self._progress.detail(line)
 
 
-def _conflict(said: str) -> ConflictError:
-    unwrapped = " ".join(said.split())
-    missing = ["".join(groups) for groups in _MISSING.findall(unwrapped)]
-    conflict = compile_files.parse_conflict(said, missing)
-    tags = " ".join(re.findall(r"following Python \w+ tags?: (.*)", said))
-    conflict.pythons = frozenset(f"3.{minor}" for minor in re.findall(r"cp3(\d+)", tags))
-    return conflict
-
-
-def _build_failure(said: str) -> BuildFailure | None:
-    """Return the failure if a package's own build is what failed, and not its download."""
-    if not re.search(r"build backend|build-system|setup\.py|Failed to resolve requirements", said):
-        return None
-    # The last is the one that failed, and any before it needs that one to build.
-    named = re.findall(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ |`)", said)
-    if not named and "build backend" not in said:
-        return None
-    name, version = named[-1] if named else ("", "")
-    dependents = [outer for outer, _ in named if outer != name]
-    dependents += re.findall(r"was included because `([\w.-]+)`", said)
-    required_by = dependents[0] if dependents else ""
-    return BuildFailure(canonicalize_name(name), version, _without_advice(said), required_by)
-
-
-def _without_advice(said: str) -> str:
-    """Drop uv's hints, which are about files that the user does not have."""
-    return re.split(r"(?m)^ {0,2}(?:hint|help): ", said)[0]
-
-
 def _check_built(result: process.Result) -> None:
-    if not result.ok and (failure := _build_failure(result.stderr)):
+    if not result.ok and (failure := uv_output.parse_build_failure(result.stderr)):
         raise BuildError(failure)
-
-
-def _unlinkable(result: process.Result) -> set[str]:
-    """Return the packages that uv could not take from its cache."""
-    said = "" if hints.for_disk(result.stderr) else result.stderr
-    return set(map(canonicalize_name, re.findall(r"Failed to install: ([^\s-]+)-\S+\.whl", said)))
-
-
-def _read_pylock(text: str) -> dict[str, Package]:
-    """Return the packages by name. Source is kept only where there is no wheel, as an archive."""
-    document = parse_toml(text, "uv's output")
-    entries = msgspec.convert(document.get("packages", []), list[dict[str, Any]])
-    for entry in entries:
-        # An sdist must have a standard file name, which old releases often lack.
-        sdist = entry.pop("sdist", None)
-        if sdist and not entry.get("wheels"):
-            entry["archive"] = sdist
-    pylock = Pylock.from_dict({**document, "packages": entries})
-    return {package.name: package for package in pylock.packages}
-
-
-def _files(package: Package) -> list[PinFile]:
-    files = []
-    # A package has wheels or an archive, never both. A repository or a folder has neither.
-    for file in (*(package.wheels or ()), package.archive):
-        if file is None:
-            continue
-        place = unquote(urlsplit(file.url).path) if file.url else file.path or ""
-        sha256 = file.hashes.get("sha256", "")
-        uploaded = file.upload_time.date() if file.upload_time else None
-        files.append(PinFile(Path(place).name, file.url or "", sha256, file.size or 0, uploaded))
-    return files
 
 
 def _end_of(day: date) -> str:

@@ -13,7 +13,8 @@ from tests.support.torch import envbuild
 pytestmark = pytest.mark.e2e
 NEW, OLD = "2.16.0", "2.1.0"
 WITHOUT_SYSTEM_TOOLKITS = (
-    "import pathlib; from envbuilder import cli; from envbuilder.install import compilers; "
+    "import pathlib; from envbuilder import cli; "
+    "from envbuilder.install.compiling import compilers; "
     "compilers.SYSTEM_TOOLKITS = pathlib.Path('/nonexistent'); cli.main()"
 )
 

@@ -13,7 +13,7 @@ from packaging.version import Version
 from envbuilder.catalog.model import LINUX
 from envbuilder.config.settings import load_settings
 from envbuilder.gpucode import Capability
-from envbuilder.install.toolchain import Toolchain
+from envbuilder.install.compiling.toolchain import Toolchain
 from envbuilder.machine.model import Gpu
 from envbuilder.tools.toolbox import Toolbox
 from envbuilder.util.containment import Root

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from envbuilder.install import jobs
+from envbuilder.install.compiling import jobs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
 GIB = 2**30

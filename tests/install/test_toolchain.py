@@ -9,7 +9,7 @@ import pytest
 
 from envbuilder.config.settings import load_settings
 from envbuilder.environment import guard
-from envbuilder.install import compilers
+from envbuilder.install.compiling import compilers
 from envbuilder.machine.host import this_platform
 from envbuilder.machine.model import Gpu
 from envbuilder.util.containment import Root
@@ -402,7 +402,9 @@ def test_on_windows_the_machines_nvcc_is_used_as_it_is(bench, monkeypatch):
     toolchain = bench.toolchain()
     home = toolkit(bench.system / "cuda", "12.6").parents[1]
     program(bench.bin / "cl", "")
-    monkeypatch.setattr("envbuilder.install.toolchain.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(
+        "envbuilder.install.compiling.toolchain.sys", SimpleNamespace(platform="win32")
+    )
 
     variables = toolchain.build_variables(["ops"], bench.prefix, bench.scratch, cuda=True)
     shutil.rmtree(home)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from envbuilder.install.compilers import HOME_MARK, Gcc, Nvcc
+from envbuilder.install.compiling.compilers import HOME_MARK, Gcc, Nvcc
 from envbuilder.util import process
 from envbuilder.util.containment import Root
 from envbuilder.util.templating import render

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from envbuilder.install.compiler_facts import facts
+from envbuilder.install.compiling.compiler_facts import facts
 
 SYSTEM = Path("/")
 _GIB = 2**30

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from envbuilder.catalog.model import dotted
 from envbuilder.config.settings import Settings, load_settings
-from envbuilder.install import compilers
-from envbuilder.install.compiler_facts import facts
-from envbuilder.install.compilers import Gcc, Nvcc
+from envbuilder.install.compiling import compilers
+from envbuilder.install.compiling.compiler_facts import facts
+from envbuilder.install.compiling.compilers import Gcc, Nvcc
 from envbuilder.tools import rattler
 from envbuilder.tools.fetching import fetching
 from envbuilder.tools.protocols import InstallOptions

@@ -12,11 +12,11 @@ from pathlib import Path
 from envbuilder.catalog.model import Build, dotted
 from envbuilder.config.settings import PYPI
 from envbuilder.gpucode import Capability
-from envbuilder.install import compilers, cuda_home, toolkits
-from envbuilder.install.compiler_facts import accepted_gcc, facts
-from envbuilder.install.compilers import Gcc, Nvcc
+from envbuilder.install.compiling import compilers, cuda_home, toolkits
+from envbuilder.install.compiling.compiler_facts import accepted_gcc, facts
+from envbuilder.install.compiling.compilers import Gcc, Nvcc
+from envbuilder.install.compiling.jobs import job_variables
 from envbuilder.install.installed import wheel_names
-from envbuilder.install.jobs import job_variables
 from envbuilder.machine.model import Gpu, Machine
 from envbuilder.plan import rules
 from envbuilder.tools.toolbox import Toolbox

@@ -12,9 +12,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from envbuilder.install.compiling.sources import Source, fetch_source
+from envbuilder.install.compiling.toolchain import Toolchain
 from envbuilder.install.installed import read_distributions, wheel_names
-from envbuilder.install.sources import Source, fetch_source
-from envbuilder.install.toolchain import Toolchain
 from envbuilder.lockfile.model import BuildNeeds, Extension, Lock, Pin
 from envbuilder.machine.model import Gpu
 from envbuilder.project.model import Link, Origin

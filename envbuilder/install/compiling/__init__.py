@@ -1,0 +1,1 @@
+"""Compiling extensions against the installed torch: their sources, and the compilers."""
