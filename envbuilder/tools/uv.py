@@ -239,6 +239,9 @@ class UvInstaller:
             if not names:
                 break
             self._progress.note(f"The cache is damaged. Fetching {', '.join(names)} again.")
+            # uv would link a new download's libraries to the damaged copies that it has pooled.
+            for pool in self._settings.cache_dir.glob("uv/files-v*"):
+                Root(self._settings.cache_dir).discard(pool)
             clean = ["cache", "clean", "--force", *names]
             check(run_uv(clean, self._settings), "Clearing the damaged packages from the cache")
             renewed.update(names)

@@ -43,6 +43,19 @@ def test_a_first_environment_that_fails_verification_is_kept_and_marked(shop):
     assert record["report"]["verdict"] == "failed"
 
 
+def test_a_library_that_was_edited_through_a_link_is_not_installed_again(shop):
+    shop.create("--gpu=t4")
+    (library,) = shop.prefix.glob("lib/*/site-packages/torch/lib/libtorch_cuda.so")
+    sound = library.read_bytes()
+    with library.open("ab") as file:
+        file.write(b"junk")
+
+    second = shop.create("--gpu=t4", "--prefix", shop.folder / "second")
+
+    assert second.code == 0, second.said
+    assert (shop.folder / "second" / library.relative_to(shop.prefix)).read_bytes() == sound
+
+
 def test_wrong_bytes_stop_the_install_and_change_nothing(shop):
     shop.create()
     before = snapshot(shop.prefix)
