@@ -1,6 +1,7 @@
 """`doctor --fix`: carry a treatment out, examine the result, and undo it unless it cured."""
 
 import json
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def repair(
 ) -> Repair:
     description = Description.of(request)
     if isinstance(treatment, Rebuild):
-        activation = _rebuild(context, treatment, request)
+        activation = _rebuild(context, treatment, _with_recorded_flags(request, before, treatment))
         after = diagnose_environment(context, treatment.prefix, description, time_limit)
         return Repair(treatment.prefix, after, _is_cured(before, after, treatment), activation)
     seen = treatment.environment
@@ -85,6 +86,21 @@ def _change_packages(context: Context, treatment: InPlace) -> None:
         installer.install(options, damage_check(python))
 
 
+def _with_recorded_flags(request: Request, before: Diagnosis, treatment: Rebuild) -> Request:
+    """Carry over what the user overrode or left out, which the same packages would undo."""
+    seen = before.evidence.environment
+    record = Environment(seen.prefix, seen.python).record() if seen else None
+    if not record:
+        return request
+    lines = {re.split("[ =]", line)[0]: line for line in treatment.requirements}
+    return replace(
+        request,
+        override=tuple(lines[name] for name in record.overridden if name in lines),
+        without=record.excluded,
+        cuda_toolkit=bool(record.request and record.request.cuda_toolkit),
+    )
+
+
 def _rebuild(context: Context, treatment: Rebuild, request: Request) -> str:
     plan, settings = treatment.plan, context.settings
     request = replace(
@@ -98,6 +114,8 @@ def _rebuild(context: Context, treatment: Rebuild, request: Request) -> str:
         torch_index=settings.torch_index,
         index_url=settings.index_url,
         conda_channel=settings.conda_channel,
+        wheel_index=settings.wheel_index,
+        publisher_mirror=settings.publisher_mirror,
     )
     with Root.temporary() as scratch:
         if treatment.conda is None:

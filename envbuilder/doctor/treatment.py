@@ -18,6 +18,7 @@ from envbuilder.doctor.package_changes import Cure, Cures
 from envbuilder.doctor.rules.packages import needs
 from envbuilder.doctor.shell_commands import commands_for
 from envbuilder.plan.model import Plan
+from envbuilder.project.marks import is_for_python, mark_of
 
 # conda's names for torch and its runtime, all of which the planner's build replaces.
 _CONDA_TORCH = re.compile(
@@ -168,7 +169,15 @@ def _same_packages(evidence: Evidence, environment: EnvironmentFacts, plan: Plan
     for name, package in _from_wheels(evidence, environment).items():
         if name not in (*policy.family, *_WITH_EVERY_PYTHON) and not policy.is_runtime(name):
             exact = name not in free and plan.python == evidence.python
-            yield package.source or (f"{name}=={package.version.public}" if exact else name)
+            if not package.source:
+                yield f"{name}=={package.version.public}" if exact else name
+            else:
+                yield name if _is_for_another_build(package.source, plan) else package.source
+
+
+def _is_for_another_build(source: str, plan: Plan) -> bool:
+    fits = mark_of(source).fits(plan.build) and is_for_python(source, plan.python)
+    return ".whl" in source and not fits
 
 
 def _conda_packages(evidence: Evidence, environment: EnvironmentFacts, plan: Plan) -> Iterator[str]:
