@@ -15,6 +15,11 @@ from envbuilder.machine.model import Machine
 from envbuilder.plan.model import PlanInputs
 from envbuilder.util.progress import Progress
 
+_SAME_FLAGS = (
+    "If it was made with flags such as --with, --override or --cuda-toolkit, this check and that "
+    "command need them too."
+)
+
 
 def check_locks(
     request: Request, progress: Progress, folder: Path | None, *, every: bool
@@ -52,7 +57,8 @@ def _stale(session: Session, store: LockStore, *, every: bool) -> Iterator[tuple
             continue
         anywhere = replace(session.inputs, machines=(Machine(stored.manifest.build.platform),))
         if fault := _fault(stored, anywhere, session):
-            yield f"{stored.folder.name}: {fault}.", _remedy(stored, session)
+            flags = f" {_SAME_FLAGS}" if fault == STALE else ""
+            yield f"{stored.folder.name}: {fault}.", _remedy(stored, session) + flags
     if not (locks or asked):
         remedy = "Run `envbuild lock`, with the flags that describe the machine if it is another."
         yield f"There is no lock in {store.folder}.", remedy

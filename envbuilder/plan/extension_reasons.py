@@ -10,10 +10,10 @@ from envbuilder.catalog.model import numbers
 from envbuilder.plan.model import Candidate, PlanInputs, Ranking, WheelSource
 from envbuilder.plan.ranking import rank
 from envbuilder.plan.wheels import ExtensionWheels
-from envbuilder.project.marks import mark_of
+from envbuilder.project.marks import is_for_python, mark_of
 from envbuilder.project.model import Dependency
 from envbuilder.project.publishers import third_parties
-from envbuilder.project.requirement import archive_release
+from envbuilder.project.requirement import archive_release, package_name
 from envbuilder.project.tables import table
 from envbuilder.project.versions import overlap
 
@@ -72,8 +72,11 @@ def extension_warnings(
             f"torch {build.torch} is from {build.released.year}, and is chosen for an "
             f"extension's wheel. --torch {newest.build.torch} takes the newest."
         )
-    for wheel in ExtensionWheels(inputs).misfits(build, python):
-        mark = mark_of(wheel.requirement.url or "")
+    for wheel in dict.fromkeys(ExtensionWheels(inputs).misfits(build, python)):
+        url = wheel.requirement.url or ""
+        mark = mark_of(url)
+        if not is_for_python(url, python):
+            yield f"The wheel of {wheel.name} in {wheel.origin} is not for Python {python}."
         if not mark.fits(build):
             yield (
                 f"The wheel of {wheel.name} in {wheel.origin} is for {mark}, and is unlikely to "
@@ -94,11 +97,12 @@ def _too_old_gpus(inputs: PlanInputs, dependency: Dependency) -> Iterator[str]:
     versions = dependency.requirement.specifier
     if release := archive_release(dependency.requirement.url or ""):
         versions = SpecifierSet(f"=={release[1]}")
-    entries = table("packages")["oldest-gpu"].get(dependency.name, ())
+    name = package_name(dependency)
+    entries = table("packages")["oldest-gpu"].get(name, ())
     newest = next((e for e in entries if overlap(SpecifierSet(e["versions"]), versions)), None)
     for _, gpu in inputs.gpus:
         if newest and gpu.capability and gpu.capability < numbers(newest["capability"]):
             yield (
-                f"{dependency.name}{newest['versions']} cannot run on {gpu}: it needs compute "
-                f"capability {newest['capability']}. --without {dependency.name} leaves it out."
+                f"{name}{newest['versions']} cannot run on {gpu}: it needs compute "
+                f"capability {newest['capability']}. --without {name} leaves it out."
             )

@@ -64,6 +64,10 @@ class WheelSource:
     """The wheels that it was seen to have, best first."""
 
 
+ANY_PYTHON = ""
+"""The key in `SeenWheels.files` for all that is listed, whatever it is for."""
+
+
 @dataclass(frozen=True)
 class SeenWheels:
     """What asking for extensions' wheels has shown. It takes the place of what the data expects."""

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from envbuilder.catalog.model import Build
 from envbuilder.plan.constraints import applies
-from envbuilder.plan.model import PlanInputs, WheelSource
+from envbuilder.plan.model import ANY_PYTHON, PlanInputs, WheelSource
 from envbuilder.project.disclosures import host_of
 from envbuilder.project.marks import is_for_python, mark_of, without_label
 from envbuilder.project.model import Dependency, open_links
@@ -62,14 +62,15 @@ class ExtensionWheels:
         return len(self.wanted(python)) - len(self.find(build, python))
 
     def misfits(self, build: Build, python: str) -> list[Dependency]:
-        """Return the wheels, required by URL, that are made for another torch or Python."""
+        """Return the wheels, required by URL, for another torch or Python. Both count twice."""
         found = []
         for dependency in self._stated:
             url = dependency.requirement.url or ""
             if ".whl" not in url or not self._applies(dependency, python):
                 continue
-            if not (mark_of(url).fits(build) and is_for_python(url, python)):
-                found.append(dependency)
+            for fits in (mark_of(url).fits(build), is_for_python(url, python)):
+                if not fits:
+                    found.append(dependency)
         return found
 
     def sources(self, name: str, build: Build, python: str) -> Iterator[WheelSource]:
@@ -101,17 +102,20 @@ class ExtensionWheels:
             expected = bool(self._rows(other, name, build, python))
             yield WheelSource("index", other.index_url(build), other.title, expected)
         if publisher := publisher_of(name):
+            for known, url in self._seen.files:  # Such as an earlier lock's, whatever the layout.
+                if known == name and url.endswith(".whl") and mark_of(url).torch:
+                    yield WheelSource("file", url, publisher.title)
             layout = self._files if publisher.file else self._pages
             yield from layout(publisher, name, build, python)
 
     def _files(
         self, publisher: Publisher, name: str, build: Build, python: str
     ) -> Iterator[WheelSource]:
-        """Yield the newest release first, unless another is known to be there."""
+        """Yield the newest release first."""
         rows = self._rows(publisher, name, build, python)
         rows.sort(key=lambda row: Version(row.version), reverse=True)
-        urls = [publisher.file_url(row, build, python) for row in rows]
-        for url in sorted(urls, key=lambda url: (name, url) not in self._seen.files):
+        for row in rows:
+            url = publisher.file_url(row, build, python)
             yield WheelSource("file", url, publisher.title, expected=True)
 
     def _pages(
@@ -137,15 +141,18 @@ class ExtensionWheels:
 
     def _with_files(self, source: WheelSource, name: str, build: Build, python: str) -> WheelSource:
         """Return the source with those of its wheels that fit, newest first."""
-        listed = self._seen.files[name, source.url].get(python, ())
-        allowed = set(self.wanted(python)[name].filter({file.version for file in listed}))
+        seen, versions = self._seen.files[name, source.url], self.wanted(python)[name]
+        listed = seen.get(python, ())
+        allowed = set(versions.filter({file.version for file in listed}))
+        releases = versions.filter({file.version for file in seen[ANY_PYTHON]})
+        newest = max(releases, default=Version("0")).public
         files = []
         for file in listed:
             mark = mark_of(file.url)
             if not (file.tags and file.version in allowed and mark.fits(build)):
                 continue
             # PyPI has a few wheels of years ago, which do not say for which torch.
-            if source.kind != "main" or mark.torch or file.version.public == max(allowed).public:
+            if source.kind != "main" or mark.torch or file.version.public == newest:
                 files.append(file)
         files.sort(key=lambda file: file.version, reverse=True)
         return replace(source, expected=False, files=tuple(files))

@@ -20,7 +20,7 @@ from envbuilder.project.model import (
     Origin,
     Project,
 )
-from envbuilder.project.requirement import altered, parse_dependency, plain
+from envbuilder.project.requirement import altered, package_name, parse_dependency, plain
 from envbuilder.util.errors import InputError
 
 Replacements = Mapping[str, Dependency | None]
@@ -92,7 +92,7 @@ def _read_override(text: str, draft: Draft, catalog: Catalog) -> Dependency:
 
 
 def _replaced(project: Project, name: str, override: Dependency | None) -> Project:
-    lines = [d for d in project.dependencies if d.name == name]
+    lines = [d for d in project.dependencies if name in (d.name, package_name(d))]
     others = [d for d in (*project.constraints, *project.indirect) if d.name == name]
     from_conda = [p for p in project.conda if name in _names_of(p)]
     stated = [(d.origin, d.line) for d in (*lines, *others)]
@@ -104,7 +104,7 @@ def _replaced(project: Project, name: str, override: Dependency | None) -> Proje
         changes.append(_change(origin, text, name, override))
     project = replace(
         project,
-        dependencies=tuple(d for d in project.dependencies if d.name != name),
+        dependencies=tuple(d for d in project.dependencies if d not in lines),
         constraints=tuple(d for d in project.constraints if d.name != name),
         indirect=tuple(d for d in project.indirect if d.name != name),
         conda=tuple(p for p in project.conda if p not in from_conda),

@@ -12,6 +12,7 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from envbuilder.project.draft import Draft, Line, bad_line, check_length, quoted
 from envbuilder.project.model import Dependency
+from envbuilder.project.tables import table
 from envbuilder.util.files import local_path
 from envbuilder.util.redaction import keep_secret
 
@@ -172,6 +173,12 @@ def _located(name: str, target: str, line: Line, draft: Draft) -> Dependency:
     if requirement is None:
         raise bad_line(line.origin, f"{quoted(line.text)} is not a URL or path that pip can read")
     return Dependency(requirement, line.origin, named=bool(name))
+
+
+def package_name(dependency: Dependency) -> str:
+    """Return its name or, for a well-known repository's bare URL, that of the package in it."""
+    repositories: dict[str, str] = {} if dependency.named else table("packages")["repositories"]
+    return repositories.get(dependency.name, dependency.name)
 
 
 def guessed_name(url: str) -> str:

@@ -13,7 +13,7 @@ from envbuilder.config.settings import Settings
 from envbuilder.index import File, ForbiddenError, Index
 from envbuilder.lockfile.model import Pin
 from envbuilder.plan.constraints import newest_patch
-from envbuilder.plan.model import Plan, SeenWheels, WheelSource
+from envbuilder.plan.model import ANY_PYTHON, Plan, SeenWheels, WheelSource
 from envbuilder.plan.planner import replanned
 from envbuilder.plan.wheels import ExtensionWheels
 from envbuilder.project.disclosures import host_of
@@ -163,7 +163,7 @@ def _by_python(files: Sequence[File], plan: Plan) -> dict[str, list[File]]:
     """Return, for each Python, the files that it could install on the plan's platform and date."""
     as_of = plan.inputs.overrides.as_of
     usable = [f for f in files if not (f.yanked or (as_of and f.uploaded and f.uploaded > as_of))]
-    found = {}
+    found = {ANY_PYTHON: usable}
     for python in {p for candidate in plan.ranking.candidates for p in candidate.pythons}:
         tags = replace(wheel_platform(plan), python=python).tags
         found[python] = [

@@ -9,7 +9,7 @@ from tests.create.test_backends import pip_tools  # noqa: F401
 from tests.create.test_create import BUILD_TOOLS
 from tests.support.publishers import RELEASES, Publishers, compiled
 from tests.support.server import closed_port_url
-from tests.support.torch import installed, torch_wheel
+from tests.support.torch import envbuild, installed, torch_wheel
 from tests.support.wheels import sdist, wheel
 
 pytestmark = [
@@ -130,6 +130,43 @@ def test_a_relock_keeps_the_wheel_without_asking_again(shop, publishers):
 
     assert older.sha256 in lock(shop)[1]
     assert newer.sha256 in lock(shop, "--upgrade-package=flash-attn")[1]
+
+
+def test_a_relock_during_an_outage_keeps_a_pages_wheel(shop, publishers):
+    publishers.add_pyg("2.12.0+cu130", SCATTER)
+    shop.require("torch-scatter")
+    lock(shop)
+    publishers.intercept = lambda path: 503 if path.endswith(".html") else None
+    shop.require("torch-scatter", "pillow")
+
+    assert SCATTER.sha256 in lock(shop)[1]
+
+
+def test_an_old_wheel_does_not_count_where_the_newest_is_for_another_system(shop, publishers):
+    shop.server.add(compiled("pytorch3d", "0.3.0"))
+    shop.server.add(wheel("pytorch3d", "0.7.4", tag="cp39-cp39-macosx_10_9_x86_64"))
+    shop.require("pytorch3d")
+
+    run = shop.run("lock", A100)
+
+    assert run.code == 3
+    assert "No index has a wheel of pytorch3d" in run.said
+
+
+def test_doctor_rebuilds_with_the_new_torchs_wheel_and_the_same_flags(shop, publishers):
+    shop.server.add_torch("cu126", torch_wheel("2.12.1", "cu126"))
+    shop.server.add(wheel("model", "1.0", requires=["einops", "pillow<5"]))
+    publishers.add_pyg("2.12.0+cu130", SCATTER)
+    publishers.add_pyg("2.12.0+cu126", compiled("torch-scatter", "2.1.2+pt212cu126"))
+    shop.require("torch-scatter", "model")
+    assert shop.create(A100, "--without=einops", "--override=pillow==11.0").code == 0
+
+    run = envbuild("doctor", shop.prefix, "--fix", "--yes", "--gpu=v100", env=shop.env)
+
+    fixed = installed(shop.project / ".venv-fixed")
+    assert run.code == 0, run.said
+    assert (fixed["torch-scatter"], fixed["pillow"]) == ("2.1.2+pt212cu126", "11.0")
+    assert "einops" not in fixed
 
 
 @pytest.mark.parametrize("status", [403, 404])

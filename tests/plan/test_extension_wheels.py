@@ -69,6 +69,19 @@ def test_a_pin_on_torch_outranks_a_wheel(plan):
     assert "is for torch 2.6 cu12 with the C++11 ABI, and is unlikely to load" in said(made)
 
 
+def test_a_wheel_for_another_python_is_named_and_still_steers_torch(plan):
+    made = plan("a100", lines=[WHEEL.format("TRUE")], python="3.12")
+
+    assert choice(made) == "2.6.0 cu126 3.12"
+    assert "is not for Python 3.12" in said(made)
+
+
+def test_a_bare_repository_is_known_by_its_package(plan):
+    made = plan("v100", lines=["git+https://example.org/flash-attention"])
+
+    assert "flash-attn>=2 cannot run on" in said(made)
+
+
 def test_a_source_of_its_own_is_compiled_whatever_is_published(plan):
     made = plan("a100", lines=["flash-attn @ git+https://example.org/flash-attention"])
 

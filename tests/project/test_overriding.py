@@ -151,3 +151,10 @@ def test_each_flag_changes_the_digest_and_their_order_does_not(load):
 )
 def test_bad_flags_are_refused_with_the_next_step(refusal, flags, said):
     assert said in refusal("six", **flags)
+
+
+def test_a_bare_repository_answers_to_the_name_of_its_package(load):
+    text = "six\ngit+https://example.org/pytorch_scatter.git"
+
+    assert lines(load(text, without=("torch-scatter",))) == ["six"]
+    assert lines(load(text, overrides=("torch-scatter==2.1.2",))) == ["six", "torch-scatter==2.1.2"]
