@@ -49,6 +49,10 @@ def relax(
             return ConflictError(refusal.message, inputs.catalog.policy.family)
         return _without_wheel(resolution, changed.inputs) or resolution
 
+    def without(name: str) -> _Outcome:
+        progress.note(f"Trying without the pin on {name}.")
+        return attempt({**loose, name: _ANY})
+
     loose: _Relaxed = {}
     outcome = attempt(loose)
     while isinstance(outcome, ConflictError):
@@ -57,16 +61,17 @@ def relax(
             raise outcome
         # A pin with no wheel for any Python has to go, whichever others do.
         suspects.sort(key=lambda name: bool(usable_pythons(name, plan, listings)))
-        name, outcome = _culprit(suspects, lambda name: attempt({**loose, name: _ANY}), inputs)
-        progress.note(f"Trying without the pin on {name}.")
+        name, outcome = _culprit(suspects, without, inputs)
         loose[name] = _ANY
     for name in list(loose)[:-1]:
+        progress.note(f"Trying with the pin on {name} again.")
         fewer = {other: _ANY for other in loose if other != name}
         if isinstance(smaller := attempt(fewer), Resolution):
             outcome = smaller
             del loose[name]
     for name in loose:
         for bounds in _nearer(name, inputs, outcome, listings):
+            progress.note(f"Trying {name}{bounds}.")
             if isinstance(nearer := attempt({**loose, name: bounds}), Resolution):
                 outcome, loose[name] = nearer, bounds
                 break
