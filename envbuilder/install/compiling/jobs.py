@@ -14,7 +14,10 @@ _GIB = 2**30
 
 def job_variables(*, cuda: bool) -> dict[str, str]:
     """Return the limits for ninja, nvcc and CMake, except those that the user has set."""
-    compilers = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if sys.platform == "linux":
+        compilers = len(os.sched_getaffinity(0))
+    else:
+        compilers = os.cpu_count() or 1
     if (memory := _available_memory()) is not None:
         each = facts().memory["cuda" if cuda else "cxx"] * _GIB
         compilers = min(compilers, memory // each)
