@@ -29,6 +29,13 @@ class Listings:
             self._read[name] = self._fetch(name)
         return list(self._read[name])
 
+    def files_if_readable(self, name: str) -> list[File]:
+        """Return the files for mere advice, or none. Only uv may have the index's credentials."""
+        try:
+            return self.files(name)
+        except UnreachableError:
+            return []
+
     def _fetch(self, name: str) -> list[File]:
         own = [link for link in self._links if any(p.name == name for p in link.packages)]
         if own:

@@ -18,7 +18,7 @@ _YEARS = timedelta(days=2 * 365)
 
 
 def old_releases(
-    pins: Iterable[Pin], spec: Spec, files_of: Callable[[Pin], list[File]]
+    pins: Iterable[Pin], spec: Spec, files_of: Callable[[str], list[File]]
 ) -> Iterator[str]:
     """Yield a warning for each pin that is years older than the newest that was allowed.
 
@@ -34,7 +34,7 @@ def old_releases(
         if pin.name not in asked or not pin.version or not day or day + _YEARS > date.today():
             continue
         days: dict[Version, date] = {}
-        for file in files_of(pin):
+        for file in files_of(pin.name):
             is_offered = not (file.yanked or file.version.is_prerelease)
             if file.uploaded and is_offered and newest_patch(spec.target.python) in file.pythons:
                 days[file.version] = min(file.uploaded, days.get(file.version, date.max))

@@ -24,7 +24,8 @@ def usable_pythons(name: str, plan: Plan, listings: Listings) -> set[str]:
         is_pin = is_frozen(requirement.specifier) and not requirement.marker
         if dependency.name != name or dependency.extension or not is_pin:
             continue
-        files = [file for file in listings.files(name) if file.version in requirement.specifier]
+        listed = listings.files_if_readable(name)
+        files = [file for file in listed if file.version in requirement.specifier]
         tags = {tag for file in files for tag in file.tags}
         has_source = any(not file.tags for file in files)
         is_for_this_platform = any(tag.platform in platforms for tag in tags)

@@ -84,7 +84,7 @@ class PlanResolver:
             (
                 *fitted.warnings,
                 *(self._no_wheel(pin, spec) for pin in pins if not pin.has_wheel),
-                *old_releases(pins, spec, self._files),
+                *old_releases(pins, spec, self._listings.files_if_readable),
                 *idle_flags(plan, spec, pins, self._resolver),
             ),
             {name: pythons for name, pythons in elsewhere.items() if pythons},

@@ -150,7 +150,7 @@ class Search:
             self._keep_to(self._pythons_without(conflict, plan))
         elif not (self._about_torch(conflict, plan) or conflict.about_python):
             raise conflict
-        if self._waiting and conflict.about_python and not self._settings.offline:
+        if self._waiting and conflict.about_python:
             for name in conflict.packages:
                 self._keep_to(usable_pythons(name, plan, self._listings))
         self._waiting.sort(key=lambda python: python not in conflict.pythons)
