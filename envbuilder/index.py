@@ -118,23 +118,21 @@ class Index:
         if file.sha256:
             return file.sha256
         digest = hashlib.sha256()
-        with self._get(file.url, stream=True) as response:
-            for chunk in response.iter_content(_CHUNK):
-                check_cancelled()
-                digest.update(chunk)
+        for chunk in self._body(file.url):
+            digest.update(chunk)
         return digest.hexdigest()
 
     @abandonable
     def save(self, url: str, file: IO[bytes]) -> None:
         """Write a download to the file."""
-        for chunk in self._body(url):
-            check_cancelled()
-            file.write(chunk)
+        file.writelines(self._body(url))
 
     def _body(self, url: str) -> Iterator[bytes]:
         """Yield a download, so that the caller's failed write is not taken for a network fault."""
         with self._get(url, stream=True) as response:
-            yield from response.iter_content(_CHUNK)
+            for chunk in response.iter_content(_CHUNK):
+                check_cancelled()
+                yield chunk
 
     @abandonable
     def check_reachable(self, file: File) -> None:

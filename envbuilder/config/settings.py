@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -242,6 +242,19 @@ def _torch_index(text: str) -> str:
     if text.lower() == PYPI:
         return PYPI
     return re.sub(r"/whl(/(cpu|xpu|cu\d+|rocm[\d.]+))?$", "", _url("torch-index", text))
+
+
+def for_shared_tools(settings: Settings) -> Settings:
+    """Return the settings with the user's own index and channel, in place of a project's.
+
+    Other projects run the same fetched tools and compilers, so none may choose their source.
+    """
+    from_project = {address.setting for address in settings.project_addresses}
+    if "index-url" in from_project:
+        settings = replace(settings, index_url=load_settings().index_url)
+    if "conda-channel" in from_project:
+        settings = replace(settings, conda_channel=load_settings().conda_channel)
+    return settings
 
 
 def _wheel_index(text: str | None) -> str | None:

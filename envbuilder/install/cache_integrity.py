@@ -8,12 +8,12 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from envbuilder.install.installed import Distribution, read_distributions
+from envbuilder.install.installed import Distribution, prefix_of, read_distributions
 
 
 def damage_check(python: Path) -> Callable[[], set[str]]:
     """Return a function that names the damaged packages among those installed from now on."""
-    prefix = python.parents[1] if python.parent.name in ("bin", "Scripts") else python.parent
+    prefix = prefix_of(python)
     earlier = {package.listing for package in read_distributions(prefix)}
     return lambda: _damaged(prefix, earlier)
 

@@ -99,6 +99,11 @@ class Distribution:
         return f"{self.name} @ {url}{fragment}"
 
 
+def prefix_of(python: Path) -> Path:
+    """Return the folder of the venv or the conda environment that a Python is in."""
+    return python.parents[1] if python.parent.name in ("bin", "Scripts") else python.parent
+
+
 def site_folders(prefix: Path) -> list[Path]:
     """Return the `site-packages` folders, without the second names that conda links to them."""
     return [site for site in sorted(prefix.glob(SITE_PACKAGES)) if not site.parent.is_symlink()]
@@ -111,6 +116,11 @@ def read_distributions(prefix: Path) -> list[Distribution]:
     for site in site_folders(prefix):
         found += read_wheels(site)
     return [*found, *read_conda_packages(prefix)]
+
+
+def wheels_by_name(prefix: Path) -> dict[str, Distribution]:
+    """Return the Python packages that have a `.dist-info` folder, by whichever installer."""
+    return {wheel.name: wheel for wheel in read_distributions(prefix) if wheel.kind == "wheel"}
 
 
 def wheel_names(prefix: Path) -> set[str]:

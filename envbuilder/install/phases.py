@@ -12,7 +12,7 @@ from envbuilder.config.settings import Settings
 from envbuilder.install.bytecode import Bytecode
 from envbuilder.install.cache_integrity import damage_check
 from envbuilder.install.compiling.extensions import ExtensionBuilder
-from envbuilder.install.installed import Distribution, read_distributions
+from envbuilder.install.installed import wheels_by_name
 from envbuilder.install.permissions import apply_umask
 from envbuilder.lockfile.locations import with_login
 from envbuilder.lockfile.lock_files import PROJECT, SOURCES, TORCH, requirement_files
@@ -108,7 +108,7 @@ def _add_dependencies(
     fixes: BuildFixes,
 ) -> None:
     """Install what the extensions need, which may add to the lock but not change it."""
-    held = {name: f"{name}=={package.version}" for name, package in _wheels(prefix).items()}
+    held = {name: f"{name}=={package.version}" for name, package in wheels_by_name(prefix).items()}
     overrides = [held.get(name, line) for name, line in lock.overrides.items()]
     with Root.temporary() as files:
 
@@ -138,7 +138,7 @@ def is_cached(lock: Lock, python: Path, tools: Toolbox) -> bool:
 
 def extension_modules(lock: Lock, prefix: Path) -> tuple[str, ...]:
     """Return the modules to import to show that the extensions load."""
-    wheels = _wheels(prefix) if lock.extensions else {}
+    wheels = wheels_by_name(prefix) if lock.extensions else {}
     modules: list[str] = []
     for extension in lock.extensions:
         if package := wheels.get(extension.pin.name):
@@ -206,12 +206,6 @@ class _Phases:
         if self._has(file):
             # Nothing is built yet: a source release may want to import torch.
             self._tools.installer.fetch(replace(self.exact(file), wheels_only=True))
-
-
-def _wheels(prefix: Path) -> dict[str, Distribution]:
-    return {
-        package.name: package for package in read_distributions(prefix) if package.kind == "wheel"
-    }
 
 
 def _amount(pins: Sequence[Pin]) -> str:

@@ -62,7 +62,10 @@ class ExtensionWheels:
         return len(self.wanted(python)) - len(self.find(build, python))
 
     def misfits(self, build: Build, python: str) -> list[Dependency]:
-        """Return the wheels, required by URL, for another torch or Python. Both count twice."""
+        """Return the wheels, required by URL, that are made for another torch or Python.
+
+        One that is wrong in both is listed twice, so that it ranks lower.
+        """
         found = []
         for dependency in self._stated:
             url = dependency.requirement.url or ""

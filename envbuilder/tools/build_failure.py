@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from envbuilder.lockfile.model import BuildNeeds
-from envbuilder.util.files import parse_toml, read_shipped
+from envbuilder.util.files import shipped_table
 from envbuilder.util.redaction import redact
 
 _DATA = Path(__file__).parent / "data" / "builds.toml"
@@ -67,7 +67,7 @@ class _Table(msgspec.Struct):
 
 @cache
 def _table() -> _Table:
-    return msgspec.convert(parse_toml(read_shipped(_DATA), _DATA), _Table)
+    return msgspec.convert(shipped_table(_DATA), _Table)
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,11 @@ import importlib.metadata
 import importlib.util
 import re
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
 
-from envbuilder.config.settings import Settings, load_settings
+from envbuilder.config.settings import Settings, for_shared_tools
 from envbuilder.tools.fetching import fetching, is_fetched
 from envbuilder.tools.pip import pip_variables, venv_python
 from envbuilder.tools.uv import run_uv
@@ -60,9 +59,7 @@ def _fetch(name: str, folder: Path, settings: Settings, progress: Progress) -> N
             f"This needs {name}, which has not been fetched yet.",
             f"Run it once without --offline, or {_IN_ADVANCE}",
         )
-    # envbuild runs the tool as its own code, so a project has no say in where it comes from.
-    if any(address.setting == "index-url" for address in settings.project_addresses):
-        settings = replace(settings, index_url=load_settings().index_url)
+    settings = for_shared_tools(settings)
     what = f"{name} {pinned_version(name)}"
     with fetching(what, folder, settings, progress, venv_python(folder)) as is_needed:
         if not is_needed:

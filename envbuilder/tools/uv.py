@@ -216,9 +216,8 @@ class UvResolver:
             raise ConflictError(said, [failure.name], failure=failure)
         if "No solution found" in said and not _NO_ACCESS.search(said):
             cause = re.sub(r"^.*\n\s*cause: ", "", said, count=1)
-            raise uv_output.parse_conflict(
-                re.sub(r"(?m)^ {9}", "", cause)
-            )  # uv indents it as far as "cause: ".
+            cause = re.sub(r"(?m)^ {9}", "", cause)  # uv indents it as far as "cause: ".
+            raise uv_output.parse_conflict(cause)
         raise index_failure(result, self._settings)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from envbuilder.install.installed import prefix_of
 from envbuilder.project.model import Smoke
 from envbuilder.util import process
 from envbuilder.util.containment import Root
@@ -42,9 +43,8 @@ def run_probe(
     options = [f"--device={device}", f"--gpus={gpus}", f"--time-limit={job.time_limit}"]
     options += [f"--module={module}" for module in job.modules]
     options += [f"--ignore={gfx}" for gfx in ignored]
+    options += [f"--library={library}" for library in linked_to_torch(prefix_of(job.python))]
     folder = job.python.parent
-    prefix = folder.parent if folder.name in ("bin", "Scripts") else folder
-    options += [f"--library={library}" for library in linked_to_torch(prefix)]
     path = [folder, *([folder / "Library" / "bin"] if sys.platform == "win32" else [])]
     variables = {
         "PATH": os.pathsep.join([*map(str, path), os.environ.get("PATH", "")]),

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from envbuilder.install.compiling.sources import Source, fetch_source
 from envbuilder.install.compiling.toolchain import Toolchain
-from envbuilder.install.installed import read_distributions, wheel_names
+from envbuilder.install.installed import wheel_names, wheels_by_name
 from envbuilder.lockfile.model import BuildNeeds, Extension, Lock, Pin
 from envbuilder.machine.model import Gpu
 from envbuilder.project.model import Link, Origin
@@ -174,7 +174,7 @@ class ExtensionBuilder:
         """
         kept = {*self.tools.catalog.policy.family, "numpy"}
         kept -= {canonicalize_name(Requirement(line).name) for line in requirements}
-        installed = [d for d in read_distributions(self.prefix) if d.kind == "wheel"]
+        installed = wheels_by_name(self.prefix).values()
         held = {d.name: f"{d.name}=={d.version}\n" for d in installed if d.name in kept}
         target = scratch.make_folder("packages")
         options = InstallOptions(

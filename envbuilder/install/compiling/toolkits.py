@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envbuilder.catalog.model import dotted
-from envbuilder.config.settings import Settings, load_settings
+from envbuilder.config.settings import for_shared_tools
 from envbuilder.install.compiling import compilers
 from envbuilder.install.compiling.compiler_facts import facts
 from envbuilder.install.compiling.compilers import Gcc, Nvcc
@@ -29,9 +29,11 @@ def fetch_nvcc(cuda: tuple[int, ...], tools: Toolbox, *, libraries: bool) -> Nvc
         packages = packages + source.libraries
     folder, specs = _folder(name, tools), [package.format(version=version) for package in packages]
     if source.source == "conda":
-        rattler.fetch_all(what, specs, folder, _own_settings(tools), tools.progress)
+        rattler.fetch_all(what, specs, folder, for_shared_tools(tools.settings), tools.progress)
     else:
-        _fetch_wheels(what, specs, folder, replace(tools, settings=_own_settings(tools)))
+        _fetch_wheels(
+            what, specs, folder, replace(tools, settings=for_shared_tools(tools.settings))
+        )
     if nvcc := compilers.read_nvcc(folder / source.nvcc):
         return nvcc
     raise _broken("nvcc", folder)
@@ -40,7 +42,9 @@ def fetch_nvcc(cuda: tuple[int, ...], tools: Toolbox, *, libraries: bool) -> Nvc
 def fetch_gcc(major: int, tools: Toolbox) -> Gcc:
     folder, machine = _folder(f"gcc-{major}", tools), platform.machine()
     specs = [spec.format(subdir=_SUBDIRS[machine], version=major) for spec in facts().gcc.packages]
-    rattler.fetch_all(f"gcc {major}", specs, folder, _own_settings(tools), tools.progress)
+    rattler.fetch_all(
+        f"gcc {major}", specs, folder, for_shared_tools(tools.settings), tools.progress
+    )
     if gcc := compilers.read_gcc([str(folder / f"bin/{machine}-conda-linux-gnu-g++")]):
         return gcc
     raise _broken("gcc", folder)
@@ -62,17 +66,6 @@ def _fetch_wheels(what: str, requirements: Sequence[str], folder: Path, tools: T
                 wheels_only=True,
             )
             tools.installer.install(options, set)
-
-
-def _own_settings(tools: Toolbox) -> Settings:
-    """Return the user's own index and channel, since other projects run the same compilers."""
-    settings = tools.settings
-    from_project = {address.setting for address in settings.project_addresses}
-    if "index-url" in from_project:
-        settings = replace(settings, index_url=load_settings().index_url)
-    if "conda-channel" in from_project:
-        settings = replace(settings, conda_channel=load_settings().conda_channel)
-    return settings
 
 
 def _broken(program: str, folder: Path) -> InstallError:
